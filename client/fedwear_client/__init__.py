@@ -1,0 +1,1 @@
+"""A device: its recordings, local training, policy and ledger."""

@@ -1,0 +1,1 @@
+"""From a subject's files to signals on one clock."""

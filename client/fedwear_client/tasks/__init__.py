@@ -1,0 +1,1 @@
+"""What a device computes for each kind of instruction."""

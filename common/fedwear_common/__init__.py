@@ -1,0 +1,1 @@
+"""Pure logic that devices and the server share."""

@@ -1,0 +1,1 @@
+"""Encoders, heads, objectives and model files."""

@@ -1,0 +1,25 @@
+"""The base of every typed value that is stored or sent."""
+
+from typing import Self
+
+import msgpack
+from pydantic import BaseModel, ConfigDict
+
+
+class Record(BaseModel):
+    """Immutable, validated once, and without unknown fields or non-finite numbers."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    def pack(self) -> bytes:
+        packed: bytes = msgpack.packb(self.model_dump())
+        return packed
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> Self:
+        """Raises ValueError on anything but a packed record of this type."""
+        return cls.model_validate(msgpack.unpackb(packed))
+
+    def but(self, **changes: object) -> Self:
+        """A copy with some fields changed."""
+        return self.model_copy(update=changes)

@@ -1,0 +1,1 @@
+"""The double-masking secure sum (Bonawitz et al., CCS 2017)."""

@@ -1,0 +1,1 @@
+"""Sensors, views and fixed features."""

@@ -1,0 +1,1 @@
+"""Federated, private, self-supervised learning for wearable sensors."""

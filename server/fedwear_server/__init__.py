@@ -1,0 +1,1 @@
+"""A study: its stages, aggregation, checkpoints and reports."""

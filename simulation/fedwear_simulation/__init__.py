@@ -1,0 +1,1 @@
+"""Data sets split by subject, and ways to host many subjects."""

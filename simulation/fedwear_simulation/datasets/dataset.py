@@ -1,0 +1,54 @@
+"""What a simulation needs to know of a data set."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from fedwear_client.recordings.prepared import Prepared
+from fedwear_common.signals.sensors import Preparation, SensorName
+
+
+@dataclass(frozen=True)
+class Protocols:
+    """Public facts that a built-in data set supplies. Users' own data supplies none."""
+
+    sensors: tuple[SensorName, ...] | None = None
+    classes: tuple[str, ...] | None = None
+    fatigue_range: tuple[float, float] | None = None
+    window_seconds: float | None = None
+    test_subjects: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What is public of some subjects' recordings: their sensors and each one's lowest rate."""
+
+    rates: dict[SensorName, float]
+
+
+class Dataset(Protocol):
+    @property
+    def location(self) -> str:
+        """Opens this data set again from any process and folder."""
+
+    @property
+    def name(self) -> str:
+        """For reports: no folder names."""
+
+    @property
+    def synthetic(self) -> bool: ...
+
+    @property
+    def subjects(self) -> tuple[str, ...]:
+        """In natural order."""
+
+    @property
+    def protocols(self) -> Protocols: ...
+
+    def fingerprint(self, *, public: bool) -> str:
+        """Changes when the data does. A public one depends on no recorded value or label."""
+
+    def layout(self, subjects: Sequence[str]) -> Layout: ...
+
+    def load(self, subject: str, preparation: Preparation) -> Prepared:
+        """Opens that subject's files alone."""
