@@ -43,9 +43,10 @@ class Fleet:
         return [sum(column) % 2**64 for column in columns]
 
     def exchange(self, notes, contributors):
-        answers = Answers({}, None)
+        index, answers = len(self.sent), Answers({}, None)
+        self.sent.append(dict(notes))
         for subject, note in notes.items():
-            fault = self.faults.get((len(self.sent), subject))
+            fault = self.faults.get((index, subject))
             if fault == "restart":
                 self.states.pop(subject, None)
             reply = None if fault == "silent" else self._answer(subject, note, contributors)
@@ -56,7 +57,6 @@ class Fleet:
                 answers.total = self.masked[subject] + (
                     0 if answers.total is None else answers.total
                 )
-        self.sent.append(dict(notes))
         self.heard.append(answers.notes)
         return answers
 
