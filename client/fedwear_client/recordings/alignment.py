@@ -1,0 +1,197 @@
+"""One recording's sensors on one clock: its stretches, and their rows chunk by chunk."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+
+from fedwear_client.recordings.cells import Floats
+from fedwear_client.recordings.clock import SECOND
+from fedwear_client.recordings.columns import SECONDS, Unit
+from fedwear_client.recordings.facts import RecordingFacts, SensorFacts
+from fedwear_client.recordings.reading import Reading, Term
+from fedwear_client.recordings.resampling import Pieces, denoise, oversampling, reach, resample
+from fedwear_client.recordings.stream import Values
+from fedwear_client.recordings.units import convert_each, infer_unit, require_gravity
+from fedwear_common.errors import InputError
+from fedwear_common.signals.sensors import Preparation, SensorName, channel_count, columns
+
+# A sensor must run at half the study's rate, or at this rate, above which it shows little more.
+SUFFICIENT_RATES: dict[SensorName, float] = {
+    "acc": 25,
+    "gyro": 25,
+    "ppg": 16,
+    "eda": 1,
+    "temp": 0.1,
+}
+MAX_RATE = 10_000
+# Sensors start and stop a moment apart. Less than this with only some of them is left out.
+_RAGGED_SECONDS = 2
+_CHUNK_SAMPLES = 1 << 16
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Rows `[first, stop)` of a recording's clock, throughout which these sensors run."""
+
+    first: int
+    stop: int
+    sensors: tuple[SensorName, ...]
+
+
+class Alignment:
+    """Under `Preparation.segment`, values decide nothing here but their own segment's rows."""
+
+    def __init__(self, reading: Reading, preparation: Preparation) -> None:
+        self._reading, self._preparation = reading, preparation
+        self._terms = {
+            sensor: _checked(sensor, terms, preparation)
+            for sensor, terms in reading.sensors.items()
+        }
+        self._streams = [term.stream for terms in self._terms.values() for term in terms]
+        runs = [stream.coverage for stream in self._streams if len(stream.coverage.first)]
+        self.origin = float(min((run.first[0] for run in runs), default=0))
+        self.end = float(max((run.last[-1] for run in runs), default=0))
+        self.stretches = self._find_stretches()
+
+    @property
+    def clock_unit(self) -> Unit:
+        sheet = next(iter(self._terms.values()))[0].sheet
+        return (sheet.clock.unit if sheet.rate is None else None) or SECONDS
+
+    def chunks(self, stretch: Stretch) -> Iterator[tuple[Pieces, Values]]:
+        """The rows of a stretch, or of each whole segment in it, a bounded number at a time."""
+        rate, segment = self._preparation.rate, self._preparation.segment
+        size = _CHUNK_SAMPLES // max(oversampling(stream, rate) for stream in self._streams)
+        if segment:
+            count, batch = (stretch.stop - stretch.first) // segment, max(size // segment, 1)
+            for done in range(0, count, batch):
+                first = stretch.first + done * segment
+                pieces = Pieces(self.origin, rate, first, min(batch, count - done), segment, True)
+                yield pieces, self._rows(stretch, pieces)
+            return
+        size = max(size, 4 * reach(rate))
+        for first in range(stretch.first, stretch.stop, size):
+            stop = min(first + size, stretch.stop)
+            low, high = (
+                max(first - reach(rate), stretch.first),
+                min(stop + reach(rate), stretch.stop),
+            )
+            wide = Pieces(self.origin, rate, low, 1, high - low, False)
+            rows = self._rows(stretch, wide)[first - low : stop - low]
+            yield replace(wide, first=first, length=stop - first), rows
+
+    def facts(self, name: str) -> RecordingFacts:
+        inferred, sensors, dropped = [], {}, Counter(self._reading.dropped)
+        for sensor, terms in self._terms.items():
+            term, sheet = terms[-1], terms[-1].sheet
+            unit = term.unit.name if term.unit else "judged per segment"
+            sensors[sensor] = SensorFacts(rate=rounded(term.stream.rate), unit=unit)
+            if self._reading.sensors[sensor][-1].unit is None and sensor != "ppg":
+                inferred.append(f"{sensor} unit: {unit}")
+            if len(terms) > 1:
+                inferred.append("gravity added back to acc")
+            if sensor == "acc" and sheet.android is not False:
+                sign = "turned from Android's to iOS's" if sheet.android else "left as recorded"
+                inferred.append(f"acc sign {sign}")
+            if sheet.time is None:
+                inferred.append(f"{sensor} time: rows at {sheet.rate:g} Hz")
+            elif sheet.clock.numeric and sheet.clock.unit:
+                inferred.append(f"time: {sheet.clock.unit.name}")
+        dropped["repeated timestamps, averaged"] = max(s.coverage.repeats for s in self._streams)
+        dropped["steps back in time, sorted"] = max(s.unordered for s in self._streams)
+        return RecordingFacts(
+            name=name,
+            format=sheet.format,
+            sensors=sensors,
+            gaps=sum(before.stop < after.first for before, after in pairwise(self.stretches)),
+            inferred=tuple(dict.fromkeys(inferred)),
+            dropped=dict(+dropped),
+        )
+
+    def _find_stretches(self) -> list[Stretch]:
+        rate = self._preparation.rate
+        covered = {}
+        for stream in self._streams:
+            runs, per_microsecond = stream.coverage, rate / SECOND
+            first = np.ceil((runs.first - self.origin) * per_microsecond - 1e-4)
+            stop = np.rint((runs.last + stream.step - self.origin) * per_microsecond)
+            covered[stream] = np.stack([first, stop], axis=1)[first < stop].ravel().astype(int)
+        edges = np.unique(np.concatenate(list(covered.values())))
+        # A row lies inside a run if an odd number of that stream's edges come before it.
+        running = {s: np.searchsorted(own, edges, side="right") % 2 for s, own in covered.items()}
+        stretches = []
+        for i, (first, stop) in enumerate(pairwise(edges.tolist())):
+            sensors = tuple(
+                sensor
+                for sensor, terms in self._terms.items()
+                if all(running[term.stream][i] for term in terms)
+            )
+            whole = len(sensors) == len(self._terms)
+            if whole or (sensors and stop - first >= _RAGGED_SECONDS * rate):
+                stretches.append(Stretch(first, stop, sensors))
+        return stretches
+
+    def _rows(self, stretch: Stretch, pieces: Pieces) -> Values:
+        named = self._preparation.sensors
+        rows = np.full((pieces.count * pieces.length, channel_count(named)), np.nan, np.float32)
+        for sensor in stretch.sensors:
+            terms = self._terms[sensor]
+            signal = _converted(terms[0], pieces)
+            for term in terms[1:]:
+                signal += _converted(term, pieces)
+            if terms[-1].unit is None:
+                signal = convert_each(sensor, signal)
+            if sensor == "acc" and terms[0].sheet.android:
+                signal = -signal
+            signal = denoise(sensor, signal, pieces.rate)
+            rows[:, columns(named)[sensor]] = signal.reshape(len(signal), -1).T
+        return rows
+
+
+def rounded(rate: float) -> float:
+    return float(f"{rate:.3g}")
+
+
+def require_rate(sensor: SensorName, term: Term, study_rate: float | None) -> None:
+    """Without a study, only rates that could serve none are refused."""
+    file, rate = term.sheet.table.file, term.stream.rate
+    if rate > MAX_RATE:
+        raise InputError(
+            f"{file}: its times give {sensor} a rate of {rate:.0f} Hz, so their unit was misread. "
+            "Name it in the header, as in 'time (s)'."
+        )
+    if sensor == "acc" and rate < 1.5:
+        raise InputError(
+            f"{file}: acc has a rate of only {rate:.3g} Hz, so it holds epoch counts or summaries, "
+            "or its times have lost their fractions. Export raw samples with precise times."
+        )
+    needed = min((study_rate or 0) / 2, SUFFICIENT_RATES[sensor])
+    if rate < 0.95 * needed:
+        raise InputError(
+            f"{file}: {sensor} is sampled at {rate:.3g} Hz, too low a rate to stand in for "
+            f"{study_rate:g} Hz. Record it at {needed:g} Hz or more."
+        )
+
+
+def _checked(sensor: SensorName, terms: list[Term], preparation: Preparation) -> list[Term]:
+    """The terms with their units settled, unless each segment has to settle its own."""
+    for term in terms:
+        require_rate(sensor, term, preparation.rate)
+    # Of linear acceleration and gravity, the last shows the unit.
+    telling = terms[-1]
+    unit = next((term.unit for term in reversed(terms) if term.unit), None)
+    if not preparation.segment:
+        stated, unit = unit is not None, unit or infer_unit(sensor, telling.stream)
+        if sensor == "acc":
+            require_gravity(telling.sheet.table.file, telling.stream, unit, stated=stated)
+    return [replace(term, unit=term.unit or unit) for term in terms]
+
+
+def _converted(term: Term, pieces: Pieces) -> Floats:
+    signal = resample(term.stream, pieces)
+    if term.unit and (term.unit.scale, term.unit.shift) != (1, 0):
+        return signal * term.unit.scale + term.unit.shift
+    return signal

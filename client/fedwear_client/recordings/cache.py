@@ -1,0 +1,66 @@
+"""Prepared signals on disk, so that a subject's files are parsed once and then memory-mapped.
+
+An entry is one file: the signal, then the index, then the index's size and the key. It is renamed
+into place whole, so processes need no lock, and a reader keeps the version that it opened.
+"""
+
+import hashlib
+import os
+import struct
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import IO
+
+from fedwear_client.recordings.assembly import Index, assemble
+from fedwear_client.recordings.facts import Facts
+from fedwear_client.recordings.prepared import Prepared
+from fedwear_client.recordings.subjects import Subject
+from fedwear_common.signals.sensors import Preparation, channel_count
+from fedwear_common.storage import cache_folder
+
+# Raise this whenever the same files would be prepared or stored differently.
+FORMAT = 1
+_TRAILER = struct.Struct("<Q32s")
+
+
+def prepare_subject(subject: Subject, preparation: Preparation) -> tuple[Prepared, Facts]:
+    files = (*subject.files, *subject.unlabelled, *subject.label_tables)
+    key = _digest(FORMAT, sorted(subject.names), [file.identity() for file in files])
+    folder = cache_folder() / "prepared"
+    folder.mkdir(mode=0o700, exist_ok=True)
+    # The name leaves the key out, so that a changed file replaces its stale entry.
+    path = folder / _digest(subject.location, subject.name, preparation.pack()).hex()
+    channels = channel_count(preparation.sensors)
+    try:
+        with path.open("rb") as entry:
+            index = _read_index(entry, key, channels)
+            return index.attach(entry, channels), index.facts
+    except (OSError, ValueError, struct.error):
+        pass
+    with NamedTemporaryFile(dir=folder, suffix=".part", delete=False) as draft:
+        try:
+            index = assemble(subject, preparation, draft)
+            packed = index.pack()
+            draft.write(packed + _TRAILER.pack(len(packed), key))
+            draft.flush()
+            os.fsync(draft.fileno())
+            Path(draft.name).replace(path)
+        finally:
+            Path(draft.name).unlink(missing_ok=True)
+        return index.attach(draft, channels), index.facts
+
+
+def _read_index(entry: IO[bytes], key: bytes, channels: int) -> Index:
+    end = entry.seek(-_TRAILER.size, os.SEEK_END)
+    size, stored = _TRAILER.unpack(entry.read())
+    if stored != key:
+        raise ValueError("stale")
+    entry.seek(end - size)
+    index = Index.unpack(entry.read(size))
+    if 4 * channels * index.rows != end - size:
+        raise ValueError("damaged")
+    return index
+
+
+def _digest(*parts: object) -> bytes:
+    return hashlib.sha256(ascii(parts).encode()).digest()

@@ -1,0 +1,132 @@
+"""A column of a table read as numbers, times or names, or refused with the cell at fault."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from fedwear_client.recordings.files import File
+from fedwear_common.errors import InputError
+
+Floats = NDArray[np.float64]
+
+_BLANK = ["", "-", "nan", "na", "n/a", "null", "<na>", "nat"]
+_ERRORS = ["#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"]
+MISSING = sorted({"NaN", *(case(s) for s in _BLANK + _ERRORS for case in (str.lower, str.upper))})
+
+_NUMBER = r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf(inity)?)"
+_TIME_OF_DAY = r"\d\d?:\d\d:\d\d([.,:]\d+)?"
+# Each rewrites one usual spelling towards ISO 8601. 01/02/2024 has two readings, so it has no rule.
+_RESPELLINGS = (
+    (rf"^({_TIME_OF_DAY})$", r"1970-01-01 \1"),
+    (r"^(\d{4})[/.](\d\d)[/.](\d\d)", r"\1-\2-\3"),
+    (r"^(\d\d)\.(\d\d)\.(\d{4})", r"\3-\2-\1"),
+    (r"[ T](\d:)", r" 0\1"),
+    (r"(\d\d:\d\d:\d\d)[,:](\d+)", r"\1.\2"),
+    (r" ?(UTC|GMT)$", "Z"),
+    (r" ([-+]\d\d:?\d\d)$", r"\1"),
+    (r"^([^ T]+[ T][\d:.]+)$", r"\1Z"),
+    (r"^([\d-]{10})$", r"\1T00:00Z"),
+)
+
+
+def is_number(text: str) -> bool:
+    return re.fullmatch(_NUMBER, text.replace(",", ".").lower(), re.ASCII) is not None
+
+
+def is_time_of_day(text: str) -> bool:
+    return re.fullmatch(_TIME_OF_DAY, text) is not None
+
+
+def tidy(text: str) -> str:
+    """A name as it looks: one Unicode form, single spaces, no terminal codes, 3 for 3.0."""
+    spaced = " ".join(re.sub(r"\x1b\[[0-9;]*m", "", text).split())
+    shown = "".join(c for c in spaced if unicodedata.category(c) not in ("Cc", "Cs"))
+    return re.sub(r"^(\d+)\.0+$", r"\1", unicodedata.normalize("NFC", shown).strip())
+
+
+@dataclass(frozen=True)
+class Cells:
+    """An Arrow array, with its place. `row` counts data rows from 1."""
+
+    array: Any
+    file: File
+    column: str
+    row: int = 1
+    decimal_commas: bool = False
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def numbers(self) -> Floats:
+        """NaN where a value is missing."""
+        array = self.array
+        if not (pa.types.is_floating(array.type) or pa.types.is_integer(array.type)):
+            array = pc.replace_substring(self._text(), "\N{MINUS SIGN}", "-")
+            if self.decimal_commas:
+                array = pc.replace_substring(array, ",", ".")
+            valid = pc.match_substring_regex(array, f"^{_NUMBER}$", ignore_case=True)
+            if (wrong := pc.index(valid, False).as_py()) >= 0:
+                self.refuse(wrong, "is not a number. Correct it or leave it empty")
+        return _floats(array)
+
+    def instants(self) -> Floats:
+        """Whole microseconds since 1970; a time without a zone counts as UTC."""
+        array = self.array
+        if pa.types.is_duration(array.type):
+            return _floats(array.cast(pa.duration("us"), safe=False).cast(pa.int64()))
+        if not pa.types.is_timestamp(array.type):
+            array = self._timestamps()
+        return _floats(array.cast(pa.timestamp("us", array.type.tz), safe=False).cast(pa.int64()))
+
+    def names(self) -> tuple[list[str], NDArray[np.intp]]:
+        """The distinct names, "" for a missing one, and each row's index among them."""
+        coded = self._strings().fill_null("").dictionary_encode()
+        names = [tidy(name) for name in coded.dictionary.to_pylist()]
+        blanked = ["" if name.lower() in MISSING else name for name in names]
+        return blanked, coded.indices.to_numpy().astype(np.intp)
+
+    def refuse(self, index: int, cause: str) -> NoReturn:
+        value = str(self.array[index].as_py())[:40]
+        place = f"data row {self.row + index}, column {self.column!r}"
+        raise InputError(f"{self.file}: {value!r} in {place} {cause}.")
+
+    def _strings(self) -> Any:
+        try:
+            return self.array.cast(pa.string())
+        except pa.ArrowException:
+            self.refuse(0, "is neither a number nor text. Save one value per cell")
+
+    def _text(self) -> Any:
+        text = pc.utf8_trim_whitespace(self._strings())
+        return pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(MISSING)), None, text)
+
+    def _timestamps(self) -> Any:
+        zoned = pa.timestamp("ns", "UTC")
+        for kind in (pa.timestamp("ns"), zoned):
+            # A cast is slow to fail, since it goes on to the end: try one cell first.
+            if _cast(self._strings()[:1], kind) and (cast := _cast(self._strings(), kind)):
+                return cast
+        text = self._text()
+        for pattern, replacement in _RESPELLINGS:
+            text = pc.replace_substring_regex(text, pattern, replacement)
+        if (cast := _cast(text, zoned)) is None:
+            wrong = next(i for i in range(len(text)) if _cast(text[i : i + 1], zoned) is None)
+            self.refuse(wrong, "is no unambiguous time. Write it as 2024-01-31 09:30:00.250")
+        return cast
+
+
+def _cast(text: Any, kind: Any) -> Any:
+    try:
+        return text.cast(kind)
+    except pa.ArrowInvalid:
+        return None
+
+
+def _floats(array: Any) -> Floats:
+    return np.asarray(array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))

@@ -1,0 +1,91 @@
+"""From a time column to whole microseconds, which float64 holds exactly."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedwear_client.recordings.cells import Cells, Floats
+from fedwear_client.recordings.columns import (
+    MICROSECONDS,
+    MILLISECONDS,
+    NANOSECONDS,
+    SECONDS,
+    Unit,
+)
+
+SECOND = 1e6
+_DAY = 86_400 * SECOND
+_SPREADSHEET_DAYS = Unit("spreadsheet days", _DAY, -25_569 * _DAY)
+
+
+@dataclass
+class Clock:
+    """Reads the blocks of one time column in order.
+
+    `unit` is that of a numeric column. If it is not stated, the first block settles it.
+    """
+
+    numeric: bool
+    unit: Unit | None = None
+    wraps_daily: bool = False
+    _last: float | None = None
+
+    def read(self, cells: Cells) -> Floats:
+        """NaN where a row has no time."""
+        if self.numeric:
+            numbers = cells.numbers()
+            self.unit = self.unit or _infer_unit(cells, numbers)
+            return _in_microseconds(numbers, self.unit or SECONDS)
+        times = cells.instants()
+        if self.wraps_daily and (known := np.isfinite(times)).any():
+            times = times.copy()
+            before = times[known][0] if self._last is None else self._last
+            times[known] = np.unwrap(np.r_[before, times[known]], period=_DAY)[1:]
+            self._last = times[known][-1]
+        return times
+
+
+def _in_microseconds(numbers: Floats, unit: Unit) -> Floats:
+    with np.errstate(over="ignore"):
+        times = np.rint(numbers * unit.scale + unit.shift)
+    times[np.abs(times) > 2.0**53] = np.nan
+    return times
+
+
+def calendar_unit(number: float) -> Unit | None:
+    """The unit in which a number is a Unix time between 2000 and 2100."""
+    units = (SECONDS, MILLISECONDS, MICROSECONDS, NANOSECONDS)
+    return next((u for u in units if 9.46e8 < number * u.scale / SECOND < 4.1e9), None)
+
+
+def typical_step(times: Floats) -> float:
+    """The mean step between distinct times, gaps aside; NaN if there is none.
+
+    The median alone would misjudge phones, which deliver samples in bursts.
+    """
+    steps = np.diff(np.unique(times))
+    if not len(steps):
+        return np.nan
+    usual = max(25 * np.median(steps), 2 * np.quantile(steps, 0.9, method="lower"))
+    return float(steps[steps <= usual].mean())
+
+
+def _infer_unit(cells: Cells, numbers: Floats) -> Unit | None:
+    known = numbers[np.abs(numbers) < 1e20][:1000]
+    if not len(known):
+        return None
+    middle, step = float(np.median(known)), typical_step(known)
+    # A phone's time since boot can look like a date, but then its samples lie hours apart.
+    if (unit := calendar_unit(middle)) and not step * unit.scale > 600 * SECOND:
+        return unit
+    if 36_500 < middle < 73_000 and step < 2e-5:
+        return _SPREADSHEET_DAYS
+    if step == 1:
+        cells.refuse(
+            0,
+            "starts a column that counts in ones, which may be samples, seconds or milliseconds. "
+            "Give real times and name their unit in the header, as in 'time (ms)'",
+        )
+    # Wearables sample between 1 Hz and 1 kHz, and the units lie a thousandfold apart.
+    ladder = ((1e6, NANOSECONDS), (1e3, MICROSECONDS), (1, MILLISECONDS))
+    return next((unit for least, unit in ladder if step > least), SECONDS)

@@ -1,0 +1,141 @@
+"""Samples at any times, brought onto the study's clock and filtered."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from fedwear_client.recordings.cells import Floats
+from fedwear_client.recordings.clock import SECOND
+from fedwear_client.recordings.stream import Stream, Values
+from fedwear_common.signals.sensors import SensorName
+
+# The band in Hz that holds the physiology. Motion keeps all that the study's rate can carry.
+BANDS: dict[SensorName, tuple[float, float]] = {"ppg": (0.3, 8), "eda": (0, 1), "temp": (0, 0.5)}
+_BAND_SECONDS = 2
+_ALIAS_ROWS, _ALIAS_CUTOFF = 8, 0.4
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """`count` pieces of `length` rows each, end to end from row `first` of a recording's clock.
+
+    A `sealed` piece sees no sample outside its own time.
+    """
+
+    origin: float
+    rate: float
+    first: int
+    count: int
+    length: int
+    sealed: bool
+
+    def times(self, per_row: int = 1) -> Floats:
+        """(count, length * per_row) microseconds after `origin`."""
+        first, size = self.first * per_row, self.count * self.length * per_row
+        ticks = np.arange(first, first + size, dtype=float)
+        ticks *= SECOND / (self.rate * per_row)
+        return ticks.reshape(self.count, -1)
+
+    def edges(self) -> Floats:
+        """(count + 1,), rounded so that neighbouring calls agree on who owns each sample."""
+        rows = self.first + self.length * np.arange(self.count + 1)
+        return np.rint(rows * (SECOND / self.rate))
+
+
+def reach(rate: float) -> int:
+    """How many rows to either side can affect a row."""
+    return _ALIAS_ROWS + 1 + math.ceil(_BAND_SECONDS * rate)
+
+
+def oversampling(stream: Stream, rate: float) -> int:
+    """A clock that runs a few percent fast is still the study's own rate."""
+    return max(math.ceil(stream.rate / rate - 0.05), 1)
+
+
+def resample(stream: Stream, pieces: Pieces) -> Floats:
+    """(channels, count, length), NaN throughout a piece without a sample.
+
+    A faster stream is interpolated at a multiple of the rate, low-passed, and thinned.
+    """
+    factor = oversampling(stream, pieces.rate)
+    times, values = _samples(stream, pieces)
+    if (missing := np.isnan(values[:, 0])).any():
+        times, values = times[~missing], values[~missing]
+    if not len(times):
+        return np.full((stream.width, pieces.count, pieces.length), np.nan)
+    times, values = _merge_repeats(times, values)
+    asked, empty = _confine(pieces.times(factor), times, pieces)
+    fine = np.stack([np.interp(asked, times, channel) for channel in values.T])
+    fine[:, empty] = np.nan
+    if factor == 1:
+        return fine
+    return _filter(fine, _low_pass(_ALIAS_CUTOFF / factor, _ALIAS_ROWS * factor), factor)
+
+
+def denoise(sensor: SensorName, signal: Floats, rate: float) -> Floats:
+    if sensor not in BANDS:
+        return signal
+    (low, high), half = BANDS[sensor], math.ceil(_BAND_SECONDS * rate)
+    kernel = _low_pass(min(high / rate, 0.5), half)
+    return _filter(signal, kernel - _low_pass(low / rate, half) if low else kernel, 1)
+
+
+def hold(stream: Stream, pieces: Pieces) -> Floats:
+    """(count, length): the label of the latest sample, NaN if there is none nearby."""
+    times, values = _samples(stream, pieces)
+    if not len(times):
+        return np.full((pieces.count, pieces.length), np.nan)
+    wanted = np.rint(pieces.times())
+    asked, empty = _confine(wanted, times, pieces)
+    latest = np.maximum(np.searchsorted(times, asked, side="right") - 1, 0)
+    absent = empty[:, None] | (np.abs(wanted - times[latest]) > stream.gap)
+    return np.where(absent, np.nan, values[latest, 0].astype(float))
+
+
+def _samples(stream: Stream, pieces: Pieces) -> tuple[Floats, Values]:
+    low, high = pieces.origin + pieces.edges()[[0, -1]]
+    if not pieces.sealed:
+        # Take the neighbours on both sides, but none from across a gap.
+        runs = stream.coverage
+        inside = np.flatnonzero((runs.first < high) & (runs.last + stream.step > low))
+        if len(inside):
+            low = max(low - stream.gap, runs.first[inside[0]])
+            high = min(high + stream.gap, runs.last[inside[-1]] + 1)
+    times, values = stream.between(low, high)
+    return times - pieces.origin, values
+
+
+def _confine(asked: Floats, times: Floats, pieces: Pieces) -> tuple[Floats, NDArray[np.bool_]]:
+    """Keeps each sealed piece's times between its own first and last sample, if it has any."""
+    if not pieces.sealed:
+        return asked, np.zeros(pieces.count, bool)
+    bounds = np.searchsorted(times, pieces.edges())
+    first, last = times.take(bounds[:-1], mode="clip"), times.take(bounds[1:] - 1, mode="clip")
+    return np.clip(asked, first[:, None], last[:, None]), bounds[:-1] == bounds[1:]
+
+
+def _merge_repeats(times: Floats, values: Values) -> tuple[Floats, Values]:
+    fresh = np.r_[True, times[1:] != times[:-1]]
+    if fresh.all():
+        return times, values
+    starts = np.flatnonzero(fresh)
+    counts = np.diff(starts, append=len(times))[:, None]
+    means = np.add.reduceat(values, starts, dtype=float) / counts
+    return times[starts], means.astype(np.float32)
+
+
+def _low_pass(cutoff: float, half: int) -> Floats:
+    """A windowed sinc that keeps constants. `cutoff` is in cycles per sample."""
+    kernel = np.sinc(2 * cutoff * np.arange(-half, half + 1)) * np.hamming(2 * half + 1)
+    return np.asarray(kernel / kernel.sum())
+
+
+def _filter(signal: Floats, kernel: Floats, stride: int) -> Floats:
+    """A finite, centred kernel shifts nothing in time, and long signals can go chunk by chunk."""
+    half = len(kernel) // 2
+    padded = np.pad(signal, ((0, 0), (0, 0), (half, half)), mode="reflect")
+    windows = sliding_window_view(padded, len(kernel), axis=-1)[:, :, ::stride]
+    return np.asarray(np.einsum("cprk,k->cpr", windows, kernel))

@@ -1,0 +1,142 @@
+"""One quantity's samples in time order, on disk once they are many."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from tempfile import SpooledTemporaryFile
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedwear_client.recordings.cells import Floats
+from fedwear_client.recordings.clock import SECOND, typical_step
+from fedwear_common.storage import cache_folder
+
+Values = NDArray[np.float32]
+
+GAP_SECONDS, GAP_STEPS = 0.5, 4
+_STRIDE = 1024
+_IN_MEMORY_BYTES = 1 << 23
+
+
+@dataclass(frozen=True)
+class _Batch:
+    """Sorted rows of the spool. `marks` holds the time of every `_STRIDE`-th."""
+
+    first: int
+    count: int
+    marks: Floats
+    last: float
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """The times of the first and last sample of each gap-free run."""
+
+    first: Floats
+    last: Floats
+    repeats: int
+
+
+class Stream:
+    """Batches are sorted as they arrive and merged as they are read, so any order is cheap.
+
+    The spool is read and not mapped, since mapped pages would count as the process's memory.
+    """
+
+    def __init__(self, width: int) -> None:
+        self.width = width
+        self.rows = 0
+        self.unordered = 0
+        self._batches: list[_Batch] = []
+        folder = str(cache_folder())
+        self._times = SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=folder)  # noqa: SIM115
+        self._values = SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=folder)  # noqa: SIM115
+
+    def close(self) -> None:
+        self._times.close()
+        self._values.close()
+
+    def add(self, times: Floats, values: Values) -> None:
+        """times: (rows,) finite microseconds. values: (rows, width)."""
+        if not len(times):
+            return
+        self.unordered += bool(self._batches and times[0] < self._batches[-1].last)
+        if backwards := int(np.count_nonzero(times[1:] < times[:-1])):
+            self.unordered += backwards
+            order = np.argsort(times, kind="stable")
+            times, values = times[order], values[order]
+        self._times.write(np.ascontiguousarray(times).data)
+        self._values.write(np.ascontiguousarray(values).data)
+        self._batches.append(_Batch(self.rows, len(times), times[::_STRIDE].copy(), times[-1]))
+        self.rows += len(times)
+
+    def between(self, low: float, high: float, *, values: bool = True) -> tuple[Floats, Values]:
+        """The samples with `low <= time < high`, sorted."""
+        width = self.width if values else 0
+        parts = [self._read(batch, low, high, width) for batch in self._overlapping(low, high)]
+        times = np.concatenate([np.empty(0), *(t for t, _ in parts)])
+        found = np.concatenate([np.empty((0, width), np.float32), *(v for _, v in parts)])
+        if self.unordered:
+            order = np.argsort(times, kind="stable")
+            return times[order], found[order]
+        return times, found
+
+    @cached_property
+    def excerpt(self) -> tuple[Floats, Values]:
+        """All of a short stream, or some pieces spread evenly over a long one."""
+        ranges = list(self._ranges(4))
+        parts = [self.between(*bounds) for bounds in ranges[:: -(-len(ranges) // 32)]]
+        return np.concatenate([t for t, _ in parts]), np.concatenate([v for _, v in parts])
+
+    @cached_property
+    def step(self) -> float:
+        """Microseconds between samples; NaN if there are not two."""
+        return typical_step(self.excerpt[0]) if self.rows else np.nan
+
+    @property
+    def rate(self) -> float:
+        return SECOND / self.step
+
+    @property
+    def gap(self) -> float:
+        """The longest silence that interpolation bridges."""
+        return max(GAP_SECONDS * SECOND, GAP_STEPS * self.step)
+
+    @cached_property
+    def coverage(self) -> Coverage:
+        firsts, lasts, repeats, before = [], [], 0, -np.inf
+        for bounds in self._ranges(128):
+            times = np.r_[before, self.between(*bounds, values=False)[0]]
+            steps = np.diff(times)
+            breaks = np.flatnonzero(steps > self.gap)
+            firsts.append(times[breaks + 1])
+            lasts.append(times[breaks])
+            repeats += int(np.count_nonzero(steps == 0))
+            before = times[-1]
+        first, last = np.concatenate(firsts), np.concatenate([*lasts, [before]])[1:]
+        # A lone sample, such as a last line cut off inside its time, is no run.
+        return Coverage(first[last > first], last[last > first], repeats)
+
+    def _ranges(self, strides: int) -> Iterator[tuple[float, float]]:
+        marks = np.unique(np.concatenate([batch.marks for batch in self._batches]))
+        return pairwise([*marks[::strides], np.inf])
+
+    @cached_property
+    def _extents(self) -> Floats:
+        return np.array([(batch.marks[0], batch.last) for batch in self._batches]).reshape(-1, 2)
+
+    def _overlapping(self, low: float, high: float) -> list[_Batch]:
+        first, last = self._extents.T
+        return [self._batches[i] for i in np.flatnonzero((first < high) & (last >= low))]
+
+    def _read(self, batch: _Batch, low: float, high: float, width: int) -> tuple[Floats, Values]:
+        before, after = np.searchsorted(batch.marks, (low, high))
+        first, stop = max(before - 1, 0) * _STRIDE, min(after * _STRIDE, batch.count)
+        self._times.seek(8 * (batch.first + first))
+        times = np.frombuffer(self._times.read(8 * (stop - first)))
+        begin, end = np.searchsorted(times, (low, high))
+        self._values.seek(4 * width * (batch.first + first + begin))
+        values = np.frombuffer(self._values.read(4 * width * (end - begin)), np.float32)
+        return times[begin:end], values.reshape(end - begin, width)

@@ -1,0 +1,224 @@
+"""Delimited text and Parquet as blocks of columns, so that no file is ever held whole."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Collection, Generator, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Protocol
+
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+
+from fedwear_client.recordings.cells import MISSING, Cells, is_number
+from fedwear_client.recordings.files import File
+from fedwear_common.errors import InputError
+
+MAX_LINE_BYTES = 1 << 16
+MAX_TITLE_LINES = 100
+_BLOCK_BYTES = 1 << 21
+
+Row = tuple[str, ...]
+Block = dict[int, Cells]
+
+
+class Table(Protocol):
+    @property
+    def file(self) -> File: ...
+
+    @property
+    def names(self) -> Row:
+        """Empty where there is no header."""
+
+    @property
+    def title(self) -> str:
+        """Whatever stands above the header."""
+
+    @property
+    def head(self) -> tuple[Row, ...]:
+        """The first rows of data, as text."""
+
+    def blocks(
+        self, numeric: Collection[int], text: Collection[int], *, glance: bool = False
+    ) -> Iterator[Block]:
+        """The given columns alone. A `glance` yields one short block."""
+
+
+def open_table(file: File, knows: Callable[[str], object]) -> Table:
+    """Its header is the early row in which `knows` recognises the most names."""
+    if file.has_suffix(".parquet"):
+        with _parquet(file) as parquet:
+            batch = next(parquet.iter_batches(8), None)
+            columns = [map(str, column.to_pylist()) for column in batch.columns] if batch else []
+            return Parquet(
+                file, tuple(parquet.schema_arrow.names), tuple(zip(*columns, strict=True))
+            )
+    with closing(_whole_lines(file, MAX_LINE_BYTES)) as blocks:
+        raw = next(blocks, b"").splitlines(keepends=True)[: MAX_TITLE_LINES + 20]
+    lines = [_decode(file, line) for line in raw]
+    filled = [line for line in lines if line.strip()][-20:]
+    # Decimal commas make the comma look like a delimiter too, so it comes last.
+    splits = (d for d in "\t;|" if 2 * sum(len(_split(s, d)) > 1 for s in filled) > len(filled))
+    delimiter = next(splits, ",")
+    rows = [_split(line, delimiter) for line in lines]
+    scores = [
+        0 if _is_data(row) else sum(bool(knows(cell)) for cell in row)
+        for row in rows[:MAX_TITLE_LINES]
+    ]
+    names: Row = ()
+    if any(scores):
+        top = scores.index(max(scores))
+        names, first = rows[top], top + 1
+        units = rows[first] if first < len(rows) else ()
+        if len(units) == len(names) and _is_units(units):
+            names = tuple(f"{n} ({u})" if u else n for n, u in zip(names, units, strict=True))
+            first += 1
+    else:
+        top = first = next((i for i, row in enumerate(rows) if _is_data(row)), len(rows))
+    head = tuple(row for row in rows[first:] if any(row))
+    title = "".join(lines[:top])
+    return Text(file, names, head, title, delimiter, sum(map(len, raw[:first])))
+
+
+@dataclass(frozen=True)
+class Text:
+    file: File
+    names: Row
+    head: tuple[Row, ...]
+    title: str
+    delimiter: str
+    offset: int
+
+    def without_first(self, rows: int) -> "Text":
+        """For formats whose first rows of numbers describe the rest."""
+        with closing(_whole_lines(self.file, MAX_LINE_BYTES)) as blocks:
+            lines = next(blocks)[self.offset :].splitlines(keepends=True)
+        filled = (i for i, line in enumerate(lines) if line.strip(b" \t\r\n,;"))
+        skipped = lines[: next(islice(filled, rows, None), len(lines))]
+        return replace(self, head=self.head[rows:], offset=self.offset + sum(map(len, skipped)))
+
+    def blocks(
+        self, numeric: Collection[int], text: Collection[int], *, glance: bool = False
+    ) -> Iterator[Block]:
+        wanted = sorted({*numeric, *text})
+        width = max(len(self.head[0]) if self.head else 0, wanted[-1] + 1)
+        commas = self.delimiter != ","
+        cells = (row[i] for row in self.head for i in numeric if i < len(row))
+        converting = pa.csv.ConvertOptions(
+            include_columns=[str(i) for i in wanted],
+            column_types={str(i): pa.string() if i in text else pa.float64() for i in wanted},
+            null_values=MISSING,
+            decimal_point="," if commas and any("," in cell for cell in cells) else ".",
+        )
+        parsing = pa.csv.ParseOptions(delimiter=self.delimiter, newlines_in_values=True)
+        reading = pa.csv.ReadOptions(
+            column_names=[str(i) for i in range(width)],
+            block_size=2 * _BLOCK_BYTES,
+            use_threads=False,
+        )
+        row, offset = 1, self.offset
+        with closing(_whole_lines(self.file, MAX_LINE_BYTES if glance else _BLOCK_BYTES)) as blocks:
+            for block in islice(blocks, 1 if glance else None):
+                block, offset = block[offset:], 0
+                try:
+                    parsed = pa.csv.read_csv(pa.py_buffer(block), reading, parsing, converting)
+                    arrays = [column.combine_chunks() for column in parsed.columns]
+                except pa.ArrowInvalid:
+                    arrays = self._parse_untidy(block, wanted, max(width, len(self.names)), row)
+                yield _block(self, dict(zip(wanted, arrays, strict=True)), row, commas)
+                row += len(arrays[0])
+
+    def _parse_untidy(self, block: bytes, wanted: list[int], width: int, row: int) -> list[object]:
+        """The slow way, for a block with ragged rows, repeated headers or text among numbers."""
+        lines = io.StringIO(_decode(self.file, block), newline="")
+        kept: list[list[str]] = []
+        try:
+            for cells in csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True):
+                if any(map(str.strip, cells[width:])):
+                    raise InputError(
+                        f"{self.file}: data row {row + len(kept)} has {len(cells)} fields, not "
+                        f"{width}. Correct it; decimal commas need semicolons between the fields."
+                    )
+                remark = len(cells) < 2 and re.fullmatch(r"\s*|(# |```).*", "".join(cells))
+                if not remark and tuple(map(str.strip, cells)) != self.names:
+                    kept.append(cells + [""] * (width - len(cells)))
+        except csv.Error as error:
+            raise InputError(f"{self.file}: {error}. Look for an unclosed quote.") from None
+        return [pa.array([cells[i] for cells in kept], pa.string()) for i in wanted]
+
+
+@dataclass(frozen=True)
+class Parquet:
+    file: File
+    names: Row
+    head: tuple[Row, ...]
+    title: str = ""
+
+    def blocks(
+        self, numeric: Collection[int], text: Collection[int], *, glance: bool = False
+    ) -> Iterator[Block]:
+        wanted, row = {*numeric, *text}, 1
+        with _parquet(self.file) as parquet:
+            names = [self.names[i] for i in wanted]
+            batches = parquet.iter_batches(1024 if glance else 1 << 16, columns=names)
+            for batch in islice(batches, 1 if glance else None):
+                yield _block(self, {i: batch.column(self.names[i]) for i in wanted}, row, False)
+                row += len(batch)
+
+
+def _block(table: Table, arrays: dict[int, object], row: int, commas: bool) -> Block:
+    names = dict(enumerate(table.names))
+    return {
+        i: Cells(array, table.file, names.get(i) or str(i + 1), row, commas)
+        for i, array in arrays.items()
+    }
+
+
+@contextmanager
+def _parquet(file: File) -> Iterator["pa.parquet.ParquetFile"]:
+    with file.open() as handle:
+        try:
+            yield pa.parquet.ParquetFile(handle, pre_buffer=False, buffer_size=1 << 20)
+        except pa.ArrowException as error:
+            raise InputError(f"{file}: it is not valid Parquet ({error}). Save it again.") from None
+
+
+def _whole_lines(file: File, size: int) -> Generator[bytes, None, None]:
+    rest = b""
+    for block in file.blocks(size):
+        # Only the last block is short, and only its last line may lack an end.
+        end = max(block.rfind(b"\n"), block.rfind(b"\r")) + 1 if len(block) == size else len(block)
+        if not end or len(block) - end > MAX_LINE_BYTES:
+            raise InputError(
+                f"{file}: a line is longer than {MAX_LINE_BYTES >> 10} KiB. "
+                "Save it as CSV with one sample a line."
+            )
+        yield b"".join((rest, memoryview(block)[:end]))
+        rest = block[end:]
+    if rest:
+        yield rest
+
+
+def _decode(file: File, raw: bytes) -> str:
+    try:
+        return raw.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{file}: it is not UTF-8 text. Save it as CSV in UTF-8.") from None
+
+
+def _split(line: str, delimiter: str) -> Row:
+    cells = next(csv.reader([line.rstrip("\r\n")], delimiter=delimiter, skipinitialspace=True))
+    return tuple(cell.strip() for cell in cells)
+
+
+def _is_units(row: Row) -> bool:
+    words = [cell for cell in row if cell not in MISSING]
+    return bool(words) and not any(_is_data((cell,)) for cell in words)
+
+
+def _is_data(row: Row) -> bool:
+    """Starts with a number or a time, as no header does."""
+    return bool(row) and (is_number(row[0]) or bool(re.match(r"[\d./T -]*\d:\d\d", row[0])))

@@ -1,0 +1,81 @@
+"""Users' own recordings, in a folder or a zip."""
+
+import hashlib
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+from fedwear_client.recordings.cache import prepare_subject
+from fedwear_client.recordings.facts import Facts
+from fedwear_client.recordings.labels import named_subjects
+from fedwear_client.recordings.prepared import Prepared
+from fedwear_client.recordings.subjects import Subject, find_cohort, match_key, natural
+from fedwear_client.recordings.survey import lowest_rates
+from fedwear_common.errors import InputError
+from fedwear_common.signals.sensors import Preparation
+from fedwear_simulation.datasets.dataset import Layout, Protocols
+
+
+class Folder:
+    """A `Dataset`. Making one only lists files."""
+
+    synthetic = False
+    protocols = Protocols()
+
+    def __init__(self, path: Path) -> None:
+        self._cohort = find_cohort(path.resolve())
+        self.location = str(path.resolve())
+        self.name = path.resolve().name
+        self.subjects = tuple(self._cohort.subjects)
+
+    def fingerprint(self, *, public: bool) -> str:
+        """A file's size and name can betray values and labels, so the public one has neither."""
+        described: list[object] = []
+        for subject in self._cohort.subjects.values():
+            files = (*subject.files, *subject.unlabelled)
+            described.append((subject.name, sum(file.is_readable for file in files)))
+            if not public:
+                described += [(f.parts, f.size, f.checksum()) for f in files if f.is_readable]
+        if not public:
+            described += [(file.size, file.checksum()) for file in self._cohort.label_tables]
+        return hashlib.sha256(ascii(described).encode()).hexdigest()
+
+    def layout(self, subjects: Sequence[str]) -> Layout:
+        _ = self.strangers  # Refuses a table that would leave everyone without labels.
+        return Layout(lowest_rates(*map(self._subject, subjects)))
+
+    def load(self, subject: str, preparation: Preparation) -> Prepared:
+        return self.examine(subject, preparation)[0]
+
+    def examine(self, subject: str, preparation: Preparation) -> tuple[Prepared, Facts]:
+        return prepare_subject(self._subject(subject), preparation)
+
+    @property
+    def ignored(self) -> list[str]:
+        """The files that belong to no subject."""
+        return [str(file).removeprefix(f"{self.location}/") for file in self._cohort.ignored]
+
+    @cached_property
+    def strangers(self) -> list[str]:
+        """The names in label tables that are no subject's. A table of nothing else is refused."""
+        subjects = self._cohort.subjects.values()
+        known = {name for subject in subjects for name in subject.names}
+        strangers: set[str] = set()
+        for file in self._cohort.label_tables if known else ():
+            named = named_subjects(file)
+            unknown = {name for name in named if not {name, match_key(name)} & known}
+            if named and unknown == named:
+                raise InputError(
+                    f"{file}: none of its subjects, such as {min(named)!r}, has recordings here. "
+                    f"Name them as their files or folders are named, such as {self.subjects[0]!r}."
+                )
+            strangers |= unknown
+        return sorted(strangers, key=natural)
+
+    def _subject(self, name: str) -> Subject:
+        if name not in self._cohort.subjects:
+            raise InputError(
+                f"{self.location}: it has no subject {name!r}. "
+                f"Subjects are named as their files or folders are, such as {self.subjects[0]!r}."
+            )
+        return self._cohort.subjects[name]
