@@ -1,13 +1,17 @@
 """Only servers on loopback that these tests start are ever called."""
 
+import io
 import socket
+import zipfile
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from threading import Thread
 from time import monotonic
 
 import pytest
 
-from fedwear_simulation.datasets import download
+from fedwear_common.errors import InputError
+from fedwear_simulation.datasets import download, motionsense
+from fedwear_simulation.datasets.catalogue import open_dataset
 from fedwear_simulation.datasets.download import Download, DownloadError, blob_id
 
 CONTENT = bytes(range(256)) * 1000
@@ -100,3 +104,29 @@ def test_a_silent_server_is_given_up_on(monkeypatch):
     ):
         published(silent.getsockname()[1]).fetch()
     assert monotonic() - began < 3
+
+
+@pytest.mark.parametrize("name", [None, "motionsense"])
+def test_motionsense_is_downloaded_once_and_then_opened_in_place(server, monkeypatch, name):
+    with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
+        archive.writestr("A_DeviceMotion_data/sit_5/sub_6.csv", ",x,y,z\n0,0,0,-1\n")
+    server.replies = [reply(packed.getvalue())]
+    monkeypatch.setattr(motionsense, "ARCHIVE", published(server.server_port, packed.getvalue()))
+    first, again = open_dataset(name), open_dataset(name)
+    assert first == again == open_dataset(first.location)
+    assert (first.name, first.subjects, server.requests) == ("MotionSense", ("6",), 1)
+
+
+def test_without_a_network_only_unnamed_data_falls_back(closed_port, monkeypatch, capsys):
+    monkeypatch.setattr(motionsense, "ARCHIVE", published(closed_port))
+    with pytest.raises(InputError, match=r"data\.zip: .*refused.*fetch that file yourself"):
+        open_dataset("motionsense")
+    assert open_dataset(None).synthetic
+    assert "Using the built-in synthetic cohort" in capsys.readouterr().err
+
+
+def test_a_damaged_cached_copy_is_refused_with_a_way_out(closed_port, monkeypatch):
+    monkeypatch.setattr(motionsense, "ARCHIVE", published(closed_port))
+    motionsense.ARCHIVE.path.write_bytes(CONTENT)
+    with pytest.raises(InputError, match=r"data\.zip: it cannot be unpacked.*delete it"):
+        open_dataset(None)

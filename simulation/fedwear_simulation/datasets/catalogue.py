@@ -1,12 +1,55 @@
 """From the name that a user gives to a data set."""
 
+import sys
+from pathlib import Path
+
 from fedwear_common.errors import InputError
+from fedwear_simulation.datasets import motionsense
 from fedwear_simulation.datasets.dataset import Dataset
+from fedwear_simulation.datasets.download import DownloadError
+from fedwear_simulation.datasets.folder import Folder
+from fedwear_simulation.datasets.motionsense import MotionSense
 from fedwear_simulation.datasets.synthetic import Synthetic
+
+_CHOICES = "Name a folder or zip, motionsense, synthetic or synthetic:N."
 
 
 def open_dataset(name: str | None) -> Dataset:
-    """Opens `synthetic[:N]`."""
-    if name is None or name.partition(":")[0] != "synthetic":
-        raise InputError(f"{name}: unknown data set. Name synthetic or synthetic:N.")
-    return Synthetic.named(name)
+    """Opens `motionsense`, `synthetic[:N]` or a path.
+
+    With None it is MotionSense if that can be had, and else the synthetic cohort. Data that is
+    named never falls back.
+    """
+    if name is None or name == "motionsense":
+        return _official(may_fall_back=name is None)
+    if name.partition(":")[0] == "synthetic":
+        return Synthetic.named(name)
+    if not name:
+        raise InputError(f"The name of the data is empty. {_CHOICES}")
+    try:
+        path = Path(name).expanduser().resolve(strict=True)
+    except (OSError, RuntimeError, ValueError) as error:
+        cause = getattr(error, "strerror", error)
+        raise InputError(f"{name}: it cannot be opened ({cause}). {_CHOICES}") from None
+    return _at(path)
+
+
+def _at(path: Path) -> Dataset:
+    return MotionSense.find(path) or Folder(path)
+
+
+def _official(*, may_fall_back: bool) -> Dataset:
+    archive = motionsense.ARCHIVE
+    try:
+        return _at(archive.fetch())
+    except InputError as error:
+        raise InputError(f"{error} Or delete it, and it is downloaded again.") from None
+    except DownloadError as error:
+        trouble = (
+            f"{archive.url}: MotionSense could not be downloaded ({error}). "
+            "Try again, or fetch that file yourself and give its path as the data."
+        )
+    if not may_fall_back:
+        raise InputError(trouble)
+    print(f"{trouble}\nUsing the built-in synthetic cohort instead.", file=sys.stderr)
+    return Synthetic()
