@@ -154,6 +154,13 @@ def test_a_truncated_zip_is_refused(folder):
         open_dataset(str(path))
 
 
+def test_a_trial_with_a_damaged_name_is_not_taken_for_a_missing_one(folder):
+    path = zipped(folder)
+    path.write_bytes(b"wlk_7/sub_2.bsv".join(path.read_bytes().rsplit(b"wlk_7/sub_2.csv", 1)))
+    with pytest.raises(InputError, match=r"sub_2\.bsv: it cannot be unpacked"):
+        open_dataset(str(path))
+
+
 @pytest.mark.parametrize("compression", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
 def test_a_damaged_member_is_named_and_harms_no_other_subject(folder, compression):
     path = zipped(folder, compression=compression)

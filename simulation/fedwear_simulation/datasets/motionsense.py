@@ -43,18 +43,25 @@ class MotionSense:
 
     @classmethod
     def find(cls, path: Path) -> Self | None:
-        """None if `path` is laid out otherwise. Only names are looked at."""
+        """None if `path` is laid out otherwise. No content is read."""
         path = path.resolve()
         files = list_files(path)
         if path.is_file() and files[0].has_suffix(".zip"):
             files = list_archive(files[0])
         copies: dict[Path, dict[str, list[File]]] = {}
+        others = []
         for file in sorted(files, key=lambda file: natural("/".join(file.parts))):
             if match := _TRIAL.fullmatch("/".join(file.parts[-2:])):
                 copy = copies.setdefault(path.joinpath(*file.parts[:-2]), {})
                 copy.setdefault(match[1], []).append(replace(file, parts=file.parts[-2:]))
+            elif file.members:
+                others.append(file)
         if not copies:
             return None
+        # A trial with a damaged name would pass for a missing one. Opening it checks the name.
+        for file in others:
+            with file.open():
+                pass
         folder = _choose(path, list(copies))
         trials = {name: tuple(copies[folder][name]) for name in sorted(copies[folder], key=int)}
         part = " part B" if folder.stem == _PART_B else ""
