@@ -180,6 +180,11 @@ def _checked(sensor: SensorName, terms: list[Term], preparation: Preparation) ->
     """The terms with their units settled, unless each segment has to settle its own."""
     for term in terms:
         require_rate(sensor, term, preparation.rate)
+        if term.stream.doubles_back(allow_copies=not preparation.segment):
+            raise InputError(
+                f"{term.sheet.table.file}: its clock jumps back and covers the same time again. "
+                "Save each trial as a file of its own, and give local times their UTC offset."
+            )
     # Of linear acceleration and gravity, the last shows the unit.
     telling = terms[-1]
     unit = next((term.unit for term in reversed(terms) if term.unit), None)

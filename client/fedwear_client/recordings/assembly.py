@@ -8,7 +8,8 @@ from typing import IO
 import numpy as np
 
 from fedwear_client.recordings.alignment import Alignment
-from fedwear_client.recordings.cells import Floats
+from fedwear_client.recordings.cells import Floats, tidy
+from fedwear_client.recordings.clock import is_date
 from fedwear_client.recordings.facts import Facts, RecordingFacts
 from fedwear_client.recordings.labels import Intervals, Label, place, read_labels
 from fedwear_client.recordings.prepared import Prepared, Spans
@@ -70,7 +71,7 @@ def assemble(
                 continue
             alignment = Alignment(reading, preparation)
             writer.add(reading, alignment, matching.intervals(recording, alignment))
-            facts.append(alignment.facts(recording.name))
+            facts.append(alignment.facts(tidy(recording.name)))
     if len(facts) == len(recordings) and not preparation.segment:
         matching.require_a_match()
     dropped["labels outside every recording"] = len(labels) - len(matching.used)
@@ -106,8 +107,8 @@ class _Matching:
             if start >= end or not label.applies_to(recording):
                 continue
             taken = self.used.setdefault(index, [])
-            vague = label.is_timed and not label.recording
-            if vague and any(start < b and a < end for a, b in taken) and origin < 1e14:
+            vague = label.is_timed and not label.recording and not is_date(origin)
+            if vague and any(start < b and a < end for a, b in taken):
                 raise InputError(
                     f"{label.file}: the times in data row {label.row} fit several recordings, "
                     "whose clocks each start anew. Add a 'recording' column."

@@ -58,6 +58,10 @@ def calendar_unit(number: float) -> Unit | None:
     return next((u for u in units if 9.46e8 < number * u.scale / SECOND < 4.1e9), None)
 
 
+def is_date(microseconds: float) -> bool:
+    return calendar_unit(microseconds) is MICROSECONDS
+
+
 def typical_step(times: Floats) -> float:
     """The mean step between distinct times, gaps aside; NaN if there is none.
 

@@ -123,6 +123,10 @@ def quantity_of_file(stem: str) -> Quantity | None:
     return None
 
 
+def is_unit(quantity: Quantity, text: str) -> bool:
+    return any(plain(text) in names.split() for names in _SPELLINGS[quantity][1].values())
+
+
 def time_unit(spelling: str) -> Unit | None:
     return next((unit for unit, names in _TIME.items() if spelling in names.split()), None)
 

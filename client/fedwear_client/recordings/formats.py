@@ -1,6 +1,7 @@
 """What each app's export means: which columns, on which clock, in which unit and sign."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -55,7 +56,8 @@ def read_sheet(file: File, siblings: Sequence[File], wanted: Collection[Quantity
     elif (headless := _empatica(table) or _axivity(table)) is not None:
         sheet = headless
     else:
-        raise _unreadable(file, "it has no known columns")
+        cause = "it has no known columns, nor the first rows of an Empatica E4 or Axivity export"
+        raise _unreadable(file, cause)
     if sheet.time is None and sheet.rate is None:
         raise InputError(
             f"{file}: it has no time column. Add one named 'timestamp', or state the rate in a "
@@ -87,7 +89,7 @@ def _named(table: Table, wanted: Collection[Quantity]) -> Sheet:
     for quantity, names in faults.items():
         if quantity in wanted and quantity not in feeds:
             raise InputError(
-                f"{table.file}: the columns {names} do not make up one {quantity}. "
+                f"{table.file}: the columns {names} do not make up one quantity. "
                 "Keep exactly one column for each of its axes, all in one unit."
             )
     if time := feeds.pop("time", None):
@@ -110,9 +112,12 @@ def _quantity(column: Column, file: File) -> Quantity | None:
 
 
 def _clock(table: Table, index: int, unit: Unit | None = None) -> Clock:
-    cells = (row[index] for row in table.head if index < len(row))
-    first = next((cell for cell in cells if re.search(r"\d", cell)), "0")
-    return Clock(is_number(first), unit, is_time_of_day(first))
+    cells = [row[index] for row in table.head if index < len(row)]
+    return Clock(any(map(_is_finite, cells)), unit, any(map(is_time_of_day, cells)))
+
+
+def _is_finite(cell: str) -> bool:
+    return is_number(cell) and "inf" not in cell.lower()
 
 
 def _sensor_logger(sheet: Sheet, siblings: Sequence[File]) -> Sheet | None:
@@ -137,7 +142,7 @@ def _sensor_logger(sheet: Sheet, siblings: Sequence[File]) -> Sheet | None:
 
 def _phyphox(sheet: Sheet, siblings: Sequence[File]) -> Sheet | None:
     """It gives acceleration Android's sign on every phone."""
-    names = [name.casefold() for name in sheet.table.names]
+    names = [unicodedata.normalize("NFKC", name).casefold() for name in sheet.table.names]
     axis = r"(acceleration |linear acceleration |gravity |gyroscope )?x \((m/s\^2|rad/s)\)"
     if "time (s)" in names and any(re.fullmatch(axis, name) for name in names):
         return replace(sheet, format="phyphox", android=True)
@@ -185,15 +190,15 @@ def _empatica(table: Table) -> Sheet | None:
     if not isinstance(table, Text) or len(table.head) < 2:
         return None
     starts, rates = ([cell for cell in row if cell] for row in table.head[:2])
-    if len({*starts}) > 1 or len({*rates}) > 1 or not is_number(rates[0]):
+    if len(starts) != len(rates) or not all(map(is_number, rates)):
         return None
     quantity = "acc" if len(starts) == 3 else known.quantity_of_file(table.file.stem)
     if quantity is None or len(starts) != (3 if quantity in known.VECTORS else 1):
         return None
     cells = Cells(pa.array(starts[:1]), table.file, "1", decimal_commas=True)
-    start = float(_clock(table, 0).read(cells)[0])
-    rate = float(rates[0].replace(",", "."))
-    if not (start > 1e8 * SECOND and 0 < rate < 1e4):
+    start = float(Clock(is_number(starts[0])).read(cells)[0])
+    rate, *others = {float(cell.replace(",", ".")) for cell in rates}
+    if others or not (start > 1e8 * SECOND and 0 < rate < 1e4):
         return None
     units = {"acc": known.SIXTY_FOURTHS, "eda": known.MICROSIEMENS, "temp": known.CELSIUS}
     feed = Feed(tuple(range(len(starts))), units.get(quantity))

@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from fedwear_client.recordings.cells import Cells, Floats, is_number
-from fedwear_client.recordings.clock import calendar_unit
+from fedwear_client.recordings.clock import calendar_unit, is_date
 from fedwear_client.recordings.columns import (
     MICROSECONDS,
     Unit,
@@ -41,7 +41,7 @@ class Moment:
     def on(self, clock: Unit, origin: float) -> float:
         """Microseconds, on the clock of a recording that starts at `origin`."""
         # Beside a recording with real dates, a Unix time shows its own unit.
-        dated = calendar_unit(self.number) if calendar_unit(origin) is MICROSECONDS else None
+        dated = calendar_unit(self.number) if is_date(origin) else None
         unit = self.unit or dated or clock
         return float(np.rint(self.number * unit.scale + unit.shift))
 

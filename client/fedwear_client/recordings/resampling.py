@@ -42,7 +42,7 @@ class Pieces:
     def edges(self) -> Floats:
         """(count + 1,), rounded so that neighbouring calls agree on who owns each sample."""
         rows = self.first + self.length * np.arange(self.count + 1)
-        return np.rint(rows * (SECOND / self.rate))
+        return np.asarray(np.rint(rows * (SECOND / self.rate)))
 
 
 def reach(rate: float) -> int:
@@ -51,8 +51,13 @@ def reach(rate: float) -> int:
 
 
 def oversampling(stream: Stream, rate: float) -> int:
-    """A clock that runs a few percent fast is still the study's own rate."""
-    return max(math.ceil(stream.rate / rate - 0.05), 1)
+    """The multiple of the rate to interpolate at. A clock within a tenth of one keeps to it.
+
+    Between multiples, interpolation makes images of the signal, and they need room to fade.
+    """
+    ratio = stream.rate / rate
+    nearest = max(round(ratio), 1)
+    return nearest if ratio < 1 or abs(ratio / nearest - 1) < 0.1 else math.ceil(2 * ratio)
 
 
 def resample(stream: Stream, pieces: Pieces) -> Floats:

@@ -16,6 +16,8 @@ from fedwear_common.storage import cache_folder
 Values = NDArray[np.float32]
 
 GAP_SECONDS, GAP_STEPS = 0.5, 4
+# After a step back, this much orderly time is a restart of the clock and not jitter.
+_RESTART, _RESTART_SAMPLES = 2 * SECOND, 8
 _STRIDE = 1024
 _IN_MEMORY_BYTES = 1 << 23
 
@@ -49,6 +51,8 @@ class Stream:
         self.width = width
         self.rows = 0
         self.unordered = 0
+        self._latest = -np.inf
+        self._restarts: list[tuple[float, float, int]] = []
         self._batches: list[_Batch] = []
         folder = str(cache_folder())
         self._times = SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=folder)  # noqa: SIM115
@@ -62,9 +66,16 @@ class Stream:
         """times: (rows,) finite microseconds. values: (rows, width)."""
         if not len(times):
             return
-        self.unordered += bool(self._batches and times[0] < self._batches[-1].last)
-        if backwards := int(np.count_nonzero(times[1:] < times[:-1])):
-            self.unordered += backwards
+        backwards = np.flatnonzero(times < np.r_[self._latest, times[:-1]])
+        self.unordered += len(backwards)
+        self._latest = times[-1]
+        ends = np.r_[backwards[1:], len(times)][: len(backwards)]
+        long = times[ends - 1] - times[backwards] > _RESTART
+        for first, stop in zip(backwards[long], ends[long], strict=True):
+            count = int(np.searchsorted(times[first:stop], times[first] + _RESTART))
+            if count >= _RESTART_SAMPLES:
+                self._restarts.append((times[first], times[first + count - 1], count))
+        if len(backwards):
             order = np.argsort(times, kind="stable")
             times, values = times[order], values[order]
         self._times.write(np.ascontiguousarray(times).data)
@@ -82,6 +93,14 @@ class Stream:
             order = np.argsort(times, kind="stable")
             return times[order], found[order]
         return times, found
+
+    def doubles_back(self, *, allow_copies: bool) -> bool:
+        """Whether the clock restarts over time already recorded, so that sorting would mix."""
+        for first, last, count in self._restarts:
+            rows = np.column_stack(self.between(first, last + 1))
+            if len(np.unique(rows, axis=0) if allow_copies else rows) > 1.5 * count:
+                return True
+        return False
 
     @cached_property
     def excerpt(self) -> tuple[Floats, Values]:

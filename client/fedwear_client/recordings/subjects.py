@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 from fedwear_client.recordings.cells import tidy
@@ -166,7 +167,14 @@ def _group(files: Iterable[File], labelled: bool) -> list[Recording]:
             recordings.append(Recording("/".join((*folder, file.stem)), (file,), labelled))
     for folder, members in exports.items():
         recordings.append(Recording("/".join(folder) or ".", tuple(members), labelled))
-    return sorted(recordings, key=lambda recording: natural(recording.name))
+    recordings.sort(key=lambda recording: natural(recording.name))
+    for one, other in pairwise(recordings):
+        if one.name == other.name:
+            raise InputError(
+                f"{other.files[0]}: it has the same recording name as {one.files[0]}. "
+                "Remove one if they are copies, or rename it."
+            )
+    return recordings
 
 
 def _open_archives(files: Iterable[File]) -> Iterable[File]:

@@ -1,16 +1,37 @@
-"""A subject's sensors and rates, from the start of each file."""
+"""Subjects' sensors and rates, from the start of each file."""
+
+from collections.abc import Collection
+from contextlib import suppress
 
 from fedwear_client.recordings.alignment import require_rate, rounded
 from fedwear_client.recordings.reading import read_recording
-from fedwear_client.recordings.subjects import Subject
+from fedwear_client.recordings.subjects import Recording, Subject
+from fedwear_common.errors import InputError
 from fedwear_common.signals.sensors import SENSORS, SensorName
 
 
 def lowest_rates(*subjects: Subject) -> dict[SensorName, float]:
-    rates: dict[SensorName, list[float]] = {sensor: [] for sensor in SENSORS}
-    for recording in (recording for subject in subjects for recording in subject.recordings()):
-        with read_recording(recording, SENSORS, glance=True) as reading:
-            for sensor, terms in reading.sensors.items():
-                require_rate(sensor, terms[0], None)
-                rates[sensor] += [rounded(term.stream.rate) for term in terms]
-    return {sensor: min(found) for sensor, found in rates.items() if found}
+    found = [_readable(recording) for subject in subjects for recording in subject.recordings()]
+    rates = {sensor: [own[sensor] for own in found if sensor in own] for sensor in SENSORS}
+    return {sensor: min(each) for sensor, each in rates.items() if each}
+
+
+def _readable(recording: Recording) -> dict[SensorName, float]:
+    """A broken sensor must not stop a study that leaves it out. Loading it reports the fault."""
+    try:
+        return _rates(recording, SENSORS)
+    except InputError:
+        rates: dict[SensorName, float] = {}
+        for sensor in SENSORS:
+            with suppress(InputError):
+                rates |= _rates(recording, [sensor])
+        if not rates:
+            raise
+        return rates
+
+
+def _rates(recording: Recording, sensors: Collection[SensorName]) -> dict[SensorName, float]:
+    with read_recording(recording, sensors, glance=True) as reading:
+        for sensor, terms in reading.sensors.items():
+            require_rate(sensor, terms[0], None)
+        return {s: rounded(terms[0].stream.rate) for s, terms in reading.sensors.items()}

@@ -14,6 +14,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from fedwear_client.recordings.cells import MISSING, Cells, is_number
+from fedwear_client.recordings.columns import is_unit, recognise, without_unit
 from fedwear_client.recordings.files import File
 from fedwear_common.errors import InputError
 
@@ -72,10 +73,8 @@ def open_table(file: File, knows: Callable[[str], object]) -> Table:
     if any(scores):
         top = scores.index(max(scores))
         names, first = rows[top], top + 1
-        units = rows[first] if first < len(rows) else ()
-        if len(units) == len(names) and _is_units(units):
-            names = tuple(f"{n} ({u})" if u else n for n, u in zip(names, units, strict=True))
-            first += 1
+        if first < len(rows) and (joined := _with_units(names, rows[first])):
+            names, first = joined, first + 1
     else:
         top = first = next((i for i, row in enumerate(rows) if _is_data(row)), len(rows))
     head = tuple(row for row in rows[first:] if any(row))
@@ -214,9 +213,14 @@ def _split(line: str, delimiter: str) -> Row:
     return tuple(cell.strip() for cell in cells)
 
 
-def _is_units(row: Row) -> bool:
-    words = [cell for cell in row if cell not in MISSING]
-    return bool(words) and not any(_is_data((cell,)) for cell in words)
+def _with_units(names: Row, row: Row) -> Row | None:
+    """The names with their units, if that is what the row below them holds."""
+    if len(row) != len(names) or any(_is_data((cell,)) for cell in row):
+        return None
+    pairs = list(zip(names, row, strict=True))
+    if not any((c := recognise(name)) and is_unit(c.quantity, cell) for name, cell in pairs):
+        return None
+    return tuple(f"{n} ({unit})" if unit and n == without_unit(n) else n for n, unit in pairs)
 
 
 def _is_data(row: Row) -> bool:

@@ -24,7 +24,8 @@ _SECONDS_TO_JUDGE = 5
 
 
 def infer_unit(sensor: SensorName, stream: Stream) -> Unit:
-    return _LADDERS[sensor][0][_rungs(sensor, stream.excerpt[1].T[:, None].astype(float))[0]]
+    rung = _rungs(sensor, stream.excerpt[1].T[:, None].astype(float))[0]
+    return _LADDERS[sensor][0][int(rung)]
 
 
 def convert_each(sensor: SensorName, pieces: Floats) -> Floats:

@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from fedwear_client.recordings.cells import tidy
+from fedwear_client.recordings.columns import plain
 from fedwear_client.recordings.facts import Facts
 from fedwear_client.recordings.prepared import Prepared, Spans
 from fedwear_client.recordings.subjects import natural
@@ -53,6 +54,7 @@ class Check(Record):
     subjects: dict[str, SubjectCheck]
     ignored_files: list[str]
     labelled_without_recordings: list[str]
+    lookalike_activities: list[list[str]]
     problems: list[str]
 
 
@@ -67,12 +69,16 @@ def check(dataset: Dataset) -> Check:
         except InputError as error:
             subjects[subject] = SubjectCheck()
             problems.append(str(error))
+    spellings: dict[str, set[str]] = {}
+    for name in (name for found in subjects.values() for name in found.activity):
+        spellings.setdefault(plain(name), set()).add(name)
     return Check(
         data=dataset.name,
         synthetic=dataset.synthetic,
         subjects=subjects,
         ignored_files=folder.ignored if folder else [],
         labelled_without_recordings=strangers,
+        lookalike_activities=[sorted(names) for names in spellings.values() if len(names) > 1],
         problems=list(dict.fromkeys(problems)),
     )
 
@@ -107,6 +113,9 @@ def render(report: Check) -> RenderableType:
         "Labelled, but without recordings": filter(
             None, [_some(report.labelled_without_recordings)]
         ),
+        "Spelled differently, so counted as different activities": [
+            ", ".join(names) for names in report.lookalike_activities
+        ],
         "Problems": report.problems,
     }
     kind = " (synthetic)" if report.synthetic else ""
