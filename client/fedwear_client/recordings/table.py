@@ -3,11 +3,13 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Collection, Generator, Iterator
+from collections import deque
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
-from itertools import islice
-from typing import Protocol
+from itertools import chain, islice
+from typing import Any, Protocol, TypeVar
 
 import pyarrow as pa
 import pyarrow.csv
@@ -21,9 +23,11 @@ from fedwear_common.errors import InputError
 MAX_LINE_BYTES = 1 << 16
 MAX_TITLE_LINES = 100
 _BLOCK_BYTES = 1 << 21
+_THREADS = 4
 
 Row = tuple[str, ...]
 Block = dict[int, Cells]
+T = TypeVar("T")
 
 
 class Table(Protocol):
@@ -118,19 +122,23 @@ class Text:
             block_size=2 * _BLOCK_BYTES,
             use_threads=False,
         )
-        row, offset = 1, self.offset
+
+        def parse(block: bytes) -> list[Any] | None:
+            try:
+                parsed = pa.csv.read_csv(pa.py_buffer(block), reading, parsing, converting)
+            except pa.ArrowInvalid:
+                return None
+            return [column.combine_chunks() for column in parsed.columns]
+
+        row = 1
         with closing(_whole_lines(self.file, MAX_LINE_BYTES if glance else _BLOCK_BYTES)) as blocks:
-            for block in islice(blocks, 1 if glance else None):
-                block, offset = block[offset:], 0
-                try:
-                    parsed = pa.csv.read_csv(pa.py_buffer(block), reading, parsing, converting)
-                    arrays = [column.combine_chunks() for column in parsed.columns]
-                except pa.ArrowInvalid:
-                    arrays = self._parse_untidy(block, wanted, max(width, len(self.names)), row)
+            data = chain([next(blocks)[self.offset :]], () if glance else blocks)
+            for block, tidy in _ahead(parse, data):
+                arrays = tidy or self._parse_untidy(block, wanted, max(width, len(self.names)), row)
                 yield _block(self, dict(zip(wanted, arrays, strict=True)), row, commas)
                 row += len(arrays[0])
 
-    def _parse_untidy(self, block: bytes, wanted: list[int], width: int, row: int) -> list[object]:
+    def _parse_untidy(self, block: bytes, wanted: list[int], width: int, row: int) -> list[Any]:
         """The slow way, for a block with ragged rows, repeated headers or text among numbers."""
         lines = io.StringIO(_decode(self.file, block), newline="")
         kept: list[list[str]] = []
@@ -166,6 +174,18 @@ class Parquet:
             for batch in islice(batches, 1 if glance else None):
                 yield _block(self, {i: batch.column(self.names[i]) for i in wanted}, row, False)
                 row += len(batch)
+
+
+def _ahead(parse: Callable[[bytes], T], blocks: Iterable[bytes]) -> Iterator[tuple[bytes, T]]:
+    """Parsing is most of the work and frees the interpreter, so a few blocks run side by side."""
+    pending: deque[tuple[bytes, Future[T]]] = deque()
+    with ThreadPoolExecutor(_THREADS) as pool:
+        for block in blocks:
+            pending.append((block, pool.submit(parse, block)))
+            if len(pending) > _THREADS:
+                oldest, parsed = pending.popleft()
+                yield oldest, parsed.result()
+        yield from ((block, parsed.result()) for block, parsed in pending)
 
 
 def _block(table: Table, arrays: dict[int, object], row: int, commas: bool) -> Block:
