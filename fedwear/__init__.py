@@ -1,1 +1,21 @@
 """Federated, private, self-supervised learning for wearable sensors."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from fedwear_common.errors import InputError, StudyError
+
+if TYPE_CHECKING:
+    from fedwear.prediction import predict
+    from fedwear.simulating import simulate
+
+__all__ = ["InputError", "StudyError", "predict", "simulate"]
+
+# Loaded on first use, so that `fedwear --help` does not wait for torch.
+_HOMES = {"predict": "fedwear.prediction", "simulate": "fedwear.simulating"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fedwear' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -11,6 +11,8 @@ RefusalCode = Literal[
     "protocol",
     "no_keys",
     "ledger",
+    "not_finite",
+    "bad_data",
     "failed",
 ]
 

@@ -1,0 +1,102 @@
+"""One subject's device: it checks an instruction, pays for it, and only then computes."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from fedwear_client.holdings import Holdings, Load, seeded
+from fedwear_client.ledger import Ledger
+from fedwear_client.order import Order
+from fedwear_client.policy import Policy
+from fedwear_client.release import release
+from fedwear_client.tasks.job import Job, Units
+from fedwear_client.tasks.table import units
+from fedwear_common.errors import InputError, Refusal, RefusalCode
+from fedwear_common.messages import Request, Response
+from fedwear_common.privacy.mechanism import MAX_SEGMENTS
+from fedwear_common.secure_sum.masker import Masker
+from fedwear_common.secure_sum.roster import Roster
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Device:
+    subject: str
+    load: Load
+    policy: Policy
+    ledger: Ledger
+    identity: bytes
+    roster: Roster
+
+    def answer(
+        self, request: Request, state: bytes, unpack: Callable[[bytes], Order] = Order.unpack
+    ) -> tuple[Response, bytes]:
+        """The response, and the state for the next request. An error leaves as a fixed code."""
+        masker = Masker(self.subject, self.identity, self.roster, state)
+        try:
+            if note := request.notes[self.subject]:
+                masker.accept(note)
+            response = Response()
+            if self.subject in request.contributors:
+                response = self._contribute(unpack(request.instruction), masker)
+            response = response.but(notes={self.subject: masker.reply() if note else b""})
+        except Refusal as refusal:
+            log.warning("%s refuses: %s", self.subject, refusal)
+            response = Response(refusals={self.subject: refusal.code})
+        except Exception as error:
+            log.exception("%s cannot answer", self.subject)
+            code: RefusalCode = "bad_data" if isinstance(error, InputError) else "failed"
+            response = Response(refusals={self.subject: code})
+        return response, masker.state
+
+    @cached_property
+    def _holdings(self) -> Holdings:
+        return Holdings(self.subject, self.load, self.identity)
+
+    def _contribute(self, order: Order, masker: Masker) -> Response:
+        instruction, mechanism = order.instruction, order.mechanism
+        self.policy.admit(instruction)
+        mask = None
+        if instruction.disclosure == "masked":
+            mask = masker.take_mask(instruction.cohort, order.digest)
+        examples = partial(self._holdings.examples, instruction)
+
+        if instruction.noise is None:
+            rng = seeded(self.subject, instruction.seed, instruction.draw)
+            job = Job(order.model(), mechanism, examples, rng)
+            vector = release(units(instruction.task, job), mechanism, mask)
+            if instruction.disclosure == "individual":
+                return Response(individual={self.subject: vector})
+            return Response(total=vector)
+
+        segments = self._count_segments(order) if mechanism.by_segment else 0
+        event = mechanism.event(instruction.stage, segments, instruction.segment_seconds)
+        budget = self.policy.epsilon if self.policy.private else np.inf
+        self.ledger.charge(event, self.policy.guarantee, budget, instruction.noise.planned_steps)
+        # With no seed, numpy takes one from the operating system.
+        job = Job(order.model(), mechanism, examples, np.random.default_rng())
+        nothing: Units = iter(())
+        try:
+            usable = segments or not mechanism.by_segment
+            vector = release(units(instruction.task, job) if usable else nothing, mechanism, mask)
+        except Exception:
+            # Whether computing fails may depend on the data, so it must not show.
+            log.exception("%s has nothing usable, and sends noise alone", self.subject)
+            vector = release(nothing, mechanism, mask)
+        public = {self.subject: segments} if mechanism.by_segment else {}
+        return Response(total=vector, segments=public)
+
+    def _count_segments(self, order: Order) -> int:
+        """Public: it follows from when the subject recorded."""
+        try:
+            segments = len(self._holdings.examples(order.instruction, "activity").windows)
+        except InputError:
+            log.exception("%s has no readable recording", self.subject)
+            return 0
+        if segments > MAX_SEGMENTS:
+            raise Refusal("policy", f"a device holds at most {MAX_SEGMENTS} segments")
+        return segments

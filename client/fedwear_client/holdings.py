@@ -1,0 +1,55 @@
+"""A subject's examples, kept warm from round to round."""
+
+import hashlib
+import hmac
+from collections.abc import Callable
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedwear_client.examples import Examples, draw_by_class
+from fedwear_client.recordings.prepared import Prepared
+from fedwear_client.windows import Indices, Windows
+from fedwear_common.instruction import Instruction, Labelling
+from fedwear_common.learning.spec import Contract
+from fedwear_common.privacy.randomness import Stream
+from fedwear_common.settings import TaskName, Unit
+from fedwear_common.signals.sensors import Preparation
+
+Load = Callable[[Preparation], Prepared]
+
+
+def seeded(subject: str, *numbers: int) -> np.random.Generator:
+    """The same on any node, whatever else it hosts."""
+    return np.random.default_rng(
+        [*numbers, int.from_bytes(hashlib.sha256(subject.encode()).digest())]
+    )
+
+
+class Holdings:
+    """`secret` never leaves the device. Under DP it fixes which labels are kept."""
+
+    def __init__(self, subject: str, load: Load, secret: bytes) -> None:
+        self._subject, self._secret = subject, secret
+        self._load = lru_cache(maxsize=1)(load)
+        self._examples = lru_cache(maxsize=2)(self._cut)
+
+    def examples(self, instruction: Instruction, task: TaskName) -> Examples:
+        unit = instruction.noise.unit if instruction.noise else None
+        seed = 0 if unit else instruction.seed
+        return self._examples(instruction.spec.contract, task, unit, instruction.labelling, seed)
+
+    def _cut(
+        self, contract: Contract, task: TaskName, unit: Unit | None, labelling: Labelling, seed: int
+    ) -> Examples:
+        def keep(classes: Indices) -> NDArray[np.bool_]:
+            if unit is None:
+                anchor = self._subject in labelling.anchors or task == "fatigue"
+                rng = seeded(self._subject, seed)
+                return draw_by_class(classes, labelling.fraction, rng, anchor=anchor)
+            key = hmac.digest(self._secret, b"label coins", "sha256")
+            return Stream(key).coins(len(classes), labelling.fraction)
+
+        prepared = self._load(contract.preparation(segments=unit == "segment"))
+        return Examples(Windows.cut(prepared, *contract.framing(task)), contract, task, keep)

@@ -1,0 +1,102 @@
+"""What a device has spent. Rows are only added, and are on disk before anything is computed."""
+
+import sqlite3
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Self
+
+from fedwear_common.errors import Refusal
+from fedwear_common.privacy.accounting import Guarantee, epsilon
+from fedwear_common.privacy.events import Event, merge
+
+_APPLICATION = int.from_bytes(b"fedw")
+_FORMAT = 1
+# The tally makes a lost or altered row show as damage, never as a refund.
+_SCHEMA = f"""
+BEGIN;
+PRAGMA application_id = {_APPLICATION};
+PRAGMA user_version = {_FORMAT};
+CREATE TABLE charges (at TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP, event TEXT NOT NULL);
+CREATE TABLE tally (checksum INTEGER NOT NULL);
+INSERT INTO tally VALUES (0);
+CREATE TRIGGER no_refund BEFORE DELETE ON charges BEGIN SELECT RAISE(ABORT, 'no refunds'); END;
+CREATE TRIGGER no_edit BEFORE UPDATE ON charges BEGIN SELECT RAISE(ABORT, 'no refunds'); END;
+COMMIT;
+"""
+
+
+def _checksum(event: str) -> int:
+    return zlib.crc32(event.encode())
+
+
+def _append(database: sqlite3.Connection, event: Event) -> None:
+    text = event.model_dump_json()
+    database.execute("INSERT INTO charges (event) VALUES (?)", [text])
+    database.execute("UPDATE tally SET checksum = checksum + ?", [_checksum(text)])
+
+
+class Ledger:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @classmethod
+    def create(cls, path: Path, carried: Iterable[Event] = ()) -> Self:
+        """Only ever when a device is set up: a ledger that has gone missing is not made anew."""
+        path.touch(mode=0o600, exist_ok=False)
+        with closing(sqlite3.connect(path)) as database, database:
+            database.executescript(_SCHEMA)
+            for event in carried:
+                for _ in range(event.steps):
+                    _append(database, event.but(steps=1))
+        return cls(path)
+
+    def events(self) -> tuple[Event, ...]:
+        with self._locked() as database:
+            return self._read(database)
+
+    def charge(self, event: Event, guarantee: Guarantee, budget: float, ahead: int = 1) -> None:
+        """Records the event, or refuses if it would take the spend past the budget.
+
+        `ahead` is how many such events the stage expects. If all of them fit, then so does each,
+        and that one price is remembered from round to round.
+        """
+        with self._locked() as database:
+            spent = self._read(database)
+            others = [past for past in spent if past.but(steps=1) != event]
+            steps = 1 + sum(past.steps for past in spent if past not in others)
+            if all(
+                epsilon([*others, event.but(steps=count)], guarantee) > budget
+                for count in (max(ahead, steps), steps)
+            ):
+                raise Refusal("budget", f"this round would take epsilon past {budget:g}")
+            _append(database, event)
+
+    @contextmanager
+    def _locked(self) -> Iterator[sqlite3.Connection]:
+        """One transaction, so that two processes cannot both spend the last of the budget."""
+        try:
+            uri = f"{self.path.absolute().as_uri()}?mode=rw"
+            with closing(sqlite3.connect(uri, uri=True, timeout=60)) as database, database:
+                # EXTRA also syncs the removal of the journal, which is what commits.
+                database.execute("PRAGMA synchronous = EXTRA")
+                database.execute("BEGIN IMMEDIATE")
+                yield database
+        except (sqlite3.Error, ValueError) as error:
+            raise Refusal(
+                "ledger", f"{self.path}: the ledger is missing, damaged or not writable ({error})"
+            ) from error
+
+    @staticmethod
+    def _read(database: sqlite3.Connection) -> tuple[Event, ...]:
+        marks = database.execute("SELECT * FROM pragma_application_id, pragma_user_version")
+        if marks.fetchone() != (_APPLICATION, _FORMAT):
+            raise ValueError("not a ledger of this version")
+        rows = database.execute(
+            "SELECT CAST(event AS TEXT), count(*) FROM charges GROUP BY event ORDER BY min(rowid)"
+        ).fetchall()
+        tally = database.execute("SELECT checksum FROM tally").fetchall()
+        if tally != [(sum(_checksum(text or "") * count for text, count in rows),)]:
+            raise ValueError("its rows do not match their checksum")
+        return merge(Event.model_validate_json(text).but(steps=count) for text, count in rows)

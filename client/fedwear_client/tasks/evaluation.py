@@ -1,0 +1,40 @@
+"""A model's errors on this subject's labelled windows."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedwear_client.examples import chunks
+from fedwear_client.tasks.job import Job, Units, whole
+from fedwear_client.windows import UNLABELLED
+from fedwear_common.tasks import Evaluate
+
+
+def _confusion(truth: Tensor, probabilities: Tensor) -> Tensor:
+    classes = probabilities.shape[1]
+    return (truth * classes + probabilities.argmax(1)).bincount(minlength=(classes + 1) * classes)
+
+
+def _errors(truth: Tensor, answers: Tensor, baseline: float) -> Tensor:
+    error, naive = (answers - truth).double(), (baseline - truth).double()
+    fatigued, called = truth >= 0.5, answers >= 0.5
+    totals = [torch.ones_like(error), error.abs(), error**2, naive.abs(), naive**2]
+    calls = [
+        fatigued & called,
+        ~fatigued & called,
+        fatigued & ~called,
+        fatigued == (baseline >= 0.5),
+    ]
+    return torch.stack(totals + calls).sum(1)
+
+
+def evaluate(task: Evaluate, job: Job) -> Units:
+    model, examples = job.model, job.examples(task.of)
+    total = torch.zeros(task.dimension(model), dtype=torch.float64)
+    for chunk in chunks(np.flatnonzero(examples.classes != UNLABELLED), 4096):
+        answers = model.answer(task.of, examples.inputs(model, chunk)).cpu()
+        if task.of == "activity":
+            total += _confusion(examples.targets[chunk], answers)
+        else:
+            total += _errors(examples.targets[chunk], answers, float(model.scores.centre))
+    yield whole(total)

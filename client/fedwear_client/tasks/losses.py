@@ -1,0 +1,56 @@
+"""The loss that a goal names, on some of a subject's windows."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fedwear_client.tasks.job import Job
+from fedwear_client.windows import Indices
+from fedwear_common.learning.objectives import OBJECTIVES, Loss
+from fedwear_common.settings import TaskName
+from fedwear_common.signals.views import Augmenter
+from fedwear_common.tasks import Goal
+
+
+@contextmanager
+def training(goal: Goal, job: Job) -> Iterator[list[nn.Parameter]]:
+    """Unfreezes the goal's weights alone, and seeds dropout without disturbing the caller."""
+    weights = job.model.trainable(goal.parts, goal.frozen_layers)
+    job.model.requires_grad_(False).train("encoder" in goal.parts)
+    for weight in weights:
+        weight.requires_grad_()
+    with torch.random.fork_rng(), torch.enable_grad():
+        torch.manual_seed(job.rng.integers(2**63))
+        try:
+            yield weights
+        finally:
+            job.model.eval().zero_grad()
+
+
+def _augmenter(goal: Goal, job: Job) -> Augmenter:
+    return Augmenter(goal.views, job.model.spec.contract.sensors, job.rng)
+
+
+def pretraining_loss(goal: Goal, job: Job, indices: Indices) -> Loss:
+    assert goal.objective is not None
+    windows = job.examples("activity").take(job.model, indices)
+    return OBJECTIVES[goal.objective](job.model, windows, _augmenter(goal, job), goal.temperature)
+
+
+def head_losses(goal: Goal, job: Job, task: TaskName, indices: Indices) -> Tensor:
+    """(windows,). Each depends on its own window and label alone."""
+    model, examples = job.model, job.examples(task)
+    if "encoder" in goal.parts:
+        embedded = model.embed(examples.take(model, indices), _augmenter(goal, job))
+        inputs = torch.cat([embedded, examples.features(model, indices)], 1)
+    else:
+        inputs = examples.inputs(model, indices)
+    outputs, targets = model.heads[task](inputs), examples.targets[indices].to(inputs.device)
+    if task == "fatigue":
+        return functional.mse_loss(outputs[:, 0], model.scores(targets), reduction="none") / 2
+    return functional.cross_entropy(
+        outputs, targets, reduction="none", label_smoothing=goal.smoothing
+    )

@@ -1,0 +1,35 @@
+"""Per-sample gradients from Opacus's sampler, without its wrapper.
+
+`GradSampleModule` also computes each layer's batch gradient, which DP-SGD throws away, and unfolds
+convolutions slowly. Here the backward pass stops at the layers' outputs, and a convolution is
+handed to Opacus as the linear layer that it is on patches.
+"""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+
+import torch
+from opacus.grad_sample import compute_linear_grad_sample
+from torch import Tensor, nn
+
+from fedwear_common.learning.encoders import TimeConv
+
+
+def per_sample_gradients(
+    model: nn.Module, weights: list[nn.Parameter], losses: Callable[[], Tensor]
+) -> list[Tensor]:
+    """A (samples, size) block for each weight. `losses` runs each trainable layer once."""
+    seen: list[tuple[nn.Module, Tensor, Tensor]] = []
+    with ExitStack() as hooks:
+        for layer in model.modules():
+            if isinstance(layer, nn.Linear) and layer.weight.requires_grad:
+                hooks.enter_context(
+                    layer.register_forward_hook(lambda m, x, y: seen.append((m, x[0].detach(), y)))
+                )
+        total = losses().sum()
+    backprops = torch.autograd.grad(total, [output for _, _, output in seen])
+    gradients = {}
+    for (layer, inputs, _), backprop in zip(seen, backprops, strict=True):
+        activations = layer.patches(inputs) if isinstance(layer, TimeConv) else inputs
+        gradients.update(compute_linear_grad_sample(layer, [activations], backprop))
+    return [gradients[weight].flatten(1) for weight in weights]

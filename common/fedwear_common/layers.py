@@ -1,0 +1,90 @@
+"""From a recipe, a file and overrides to validated settings."""
+
+import tomllib
+from collections.abc import Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from fedwear_common.errors import InputError
+from fedwear_common.recipes import PRIVATE, RECIPES, Layer
+from fedwear_common.settings import Settings
+
+_LARGEST_FILE = 2**24
+_DEEPEST = 8
+
+
+def dotted(table: Mapping[str, object], prefix: str = "") -> dict[str, object]:
+    if prefix.count(".") > _DEEPEST:
+        raise InputError(f"There is no setting {prefix[:60]}...: it is nested too deeply.")
+    flat: dict[str, object] = {}
+    for key, value in table.items():
+        flat |= (
+            dotted(value, f"{prefix}{key}.")
+            if isinstance(value, Mapping)
+            else {prefix + key: value}
+        )
+    return flat
+
+
+def read_layer(path: Path) -> Layer:
+    """A study's TOML file. A run's own `config.toml` will do: its `[run]` table is passed over."""
+    try:
+        if path.stat().st_size > _LARGEST_FILE:
+            raise ValueError("it is larger than 16 MB")
+        table = tomllib.loads(path.read_text("utf-8-sig"))
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f"{path}: {error}. Name a TOML file of settings.") from error
+    table.pop("run", None)
+    return dotted(table)
+
+
+def parse_assignment(text: str) -> Layer:
+    """`section.key=value`. A value that is not TOML is text."""
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not equals:
+        raise InputError(f"--set {text}: there is no value. Write section.key=value.")
+    try:
+        return dotted({key: tomllib.loads(f"value = {value}")["value"]})
+    except (ValueError, RecursionError):
+        return {key: value}
+
+
+def _validate(layer: Layer) -> Settings:
+    known = dotted(Settings().model_dump())
+    table: dict[str, Any] = {}
+    for name, value in layer.items():
+        if name not in known:
+            near = get_close_matches(name, known, 1)
+            hint = f"Did you mean {near[0]}?" if near else "docs/settings.md lists them."
+            raise InputError(f"There is no setting {name}. {hint}")
+        *sections, key = name.split(".")
+        place = table
+        for section in sections:
+            place = place.setdefault(section, {})
+        place[key] = value
+    try:
+        return Settings.model_validate(table)
+    except ValidationError as error:
+        first = error.errors()[0]
+        name = ".".join(part for part in first["loc"] if isinstance(part, str))
+        cause = first["msg"].removeprefix("Value error, ")
+        raise InputError(
+            f"{name} = {first['input']!r}: {cause}." if name else f"{cause}."
+        ) from None
+
+
+def resolve(chosen: Layer, beneath: Layer | None = None) -> Settings:
+    """`chosen` is what the user said. Beneath it lie, in order: the recipe, the defaults of a
+    private study, and `beneath`."""
+    defaults = dotted(Settings().model_dump())
+    deciding = ("recipe", "privacy.epsilon", "privacy.unit", "privacy.shares.")
+    said = _validate({k: v for k, v in chosen.items() if k.startswith(deciding)})
+    layer, privacy = defaults | dict(RECIPES[said.recipe]), said.privacy
+    if privacy.epsilon:
+        layer |= PRIVATE[privacy.unit]
+        if not (privacy.shares.pretrain or privacy.shares.finetune):
+            layer["model.encoder"] = "none"  # An untrained encoder only adds inputs to be noised.
+    return _validate(layer | dict(beneath or {}) | dict(chosen))

@@ -1,0 +1,44 @@
+"""What was released. Epsilon is always derived from events, never stored as the truth."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Literal
+
+from pydantic import Field
+
+from fedwear_common.record import Record
+from fedwear_common.settings import Fraction, Positive, Trust, Unit
+
+
+class Event(Record):
+    """`steps` releases of a Poisson-subsampled Gaussian mechanism by one subject.
+
+    Attributes:
+        noise_multiplier: The noise that the guarantee counts on, over the true sensitivity.
+        honest: How many devices' shares that noise counts on; 1 under local trust.
+        segments, segment_seconds: The subject's public grid; 0 for the subject unit.
+        groups: The number of contrastive groups, or 0 where each unit is clipped alone.
+        drift: A bound, per step, on the squared privacy loss between the sampled noise and an
+            exact Gaussian. See `Mechanism.event`.
+    """
+
+    stage: str
+    mechanism: Literal["gaussian"] = "gaussian"
+    unit: Unit
+    trust: Trust
+    noise_multiplier: Positive
+    sample_rate: Fraction = 1.0
+    steps: int = Field(default=1, ge=1)
+    honest: int = Field(default=1, ge=1)
+    segments: int = Field(default=0, ge=0)
+    segment_seconds: float = Field(default=0.0, ge=0)
+    groups: int = Field(default=0, ge=0)
+    drift: float = Field(default=0.0, ge=0)
+
+
+def merge(events: Iterable[Event]) -> tuple[Event, ...]:
+    """Like events become one, with their steps added up."""
+    steps: Counter[Event] = Counter()
+    for event in events:
+        steps[event.but(steps=1)] += event.steps
+    return tuple(event.but(steps=count) for event, count in steps.items())

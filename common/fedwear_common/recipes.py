@@ -1,0 +1,80 @@
+"""Named settings. `fast` is the defaults themselves."""
+
+from collections.abc import Mapping
+
+from fedwear_common.settings import RecipeName, Unit
+
+Layer = Mapping[str, object]
+"""Settings by their dotted names."""
+
+RECIPES: dict[RecipeName, Layer] = {
+    "fast": {},
+    # Tang et al. 2020, arXiv 2011.11542. A round is one epoch on every device.
+    "paper": {
+        "model.encoder": "paper",
+        "model.inputs": "raw",
+        "model.scaling": "channel",
+        "model.features": "none",
+        "model.projection": (256, 128, 50),
+        "model.hidden": 1024,
+        "pretrain.rounds": 200,
+        "pretrain.batch": 512,
+        "pretrain.optimiser": "sgd",
+        "pretrain.rate": 0.1,
+        "pretrain.temperature": 0.1,
+        "pretrain.server_momentum": 0,
+        "pretrain.views.apply": ("rotation",),
+        "linear.method": "sgd",
+        "finetune.rounds": 50,
+        "finetune.batch": 200,
+        "finetune.rate": 1e-3,
+        "finetune.schedule": "constant",
+        "finetune.server_momentum": 0,
+        "finetune.frozen_layers": 2,
+        "finetune.smoothing": 0,
+        "finetune.refit": False,
+        "finetune.views.apply": (),
+    },
+    "multimodal": {
+        "data.window": 2,
+        "model.encoder": "pooled",
+        "model.inputs": "raw",
+        "model.scaling": "channel",
+        "model.projection": (32, 16),
+        "pretrain.rate": 1e-3,
+        "pretrain.views.apply": ("noise", "scaling", "mask", "crop"),
+        "pretrain.views.crop": 0.8,
+        "fatigue.hidden": 32,
+        "finetune.tasks": ("fatigue",),
+        "finetune.rate": 1e-3,
+        "finetune.encoder_rate": 0.1,
+        "finetune.refit": False,
+        "finetune.views.apply": (),
+    },
+}
+
+# A rate applies to the mean gradient over the clip. The subject unit's small clips make every
+# subject's gradient the same length, so no budget is wasted on a bound that nobody reaches.
+PRIVATE: dict[Unit, Layer] = {
+    "subject": {
+        "model.features": "compact",
+        "privacy.linear.clip": 0.05,
+        "privacy.linear.rate": 0.3,
+        "privacy.pretrain.clip": 0.05,
+        "privacy.pretrain.rate": 0.02,
+        "privacy.pretrain.rounds": 20,
+        "privacy.finetune.clip": 0.05,
+        "privacy.finetune.rate": 0.01,
+        "privacy.finetune.rounds": 10,
+    },
+    "segment": {
+        "privacy.linear.rounds": 40,
+        "privacy.linear.clip": 1,
+        "privacy.linear.rate": 0.8,
+        "privacy.linear.momentum": 0.8,
+        "privacy.pretrain.rate": 0.2,
+        "privacy.pretrain.sample_rate": 0.25,
+        "privacy.finetune.rate": 0.1,
+        "privacy.finetune.sample_rate": 0.25,
+    },
+}

@@ -1,0 +1,139 @@
+"""Fixed features of movement. They need no training, so they cost no privacy budget.
+
+Every feature is a function of one window, with a typical magnitude of about a half, so that one
+public clipping bound suits them all.
+"""
+
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+_BAND_CENTRES = (0.5, 0.8, 1.15, 1.5, 1.85, 2.25, 2.8, 3.6, 5, 7, 11, 18)  # Hz
+_STILL = 0.03  # g. Keeps sensor noise from being normalised into a gait.
+_QUANTILES = (0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 0.97)
+
+
+def length(vectors: Tensor) -> Tensor:
+    return torch.linalg.vector_norm(vectors, dim=-1)
+
+
+def gravity(acc: Tensor) -> Tensor:
+    """(windows, time, 3) to the unit direction of each window's mean, (windows, 1, 3)."""
+    return functional.normalize(acc.mean(1, keepdim=True), dim=2)
+
+
+def split(vectors: Tensor, down: Tensor) -> tuple[Tensor, Tensor]:
+    """The part along gravity, (windows, time), and the rest, (windows, time, 3)."""
+    along = vectors @ down.mT
+    return along[..., 0], vectors - along * down
+
+
+@lru_cache(maxsize=16)
+def _band_weights(samples: int, rate: float) -> Tensor:
+    frequencies = np.fft.rfftfreq(samples, 1 / rate)
+    triangles = [np.interp(frequencies, _BAND_CENTRES, peak) for peak in np.eye(len(_BAND_CENTRES))]
+    return torch.tensor(np.stack(triangles, 1) * 16 / 3 / samples**2, dtype=torch.float32)
+
+
+def _band_power(along: Tensor, across: Tensor, rate: float) -> Tensor:
+    """(windows, 2, bands): the power along gravity and across it."""
+    signals = torch.cat([along[:, None], across.mT], 1)
+    spectra = torch.fft.rfft(signals * torch.hann_window(along.shape[1], device=along.device))
+    power = (spectra.real**2 + spectra.imag**2) @ _band_weights(along.shape[1], rate).to(along)
+    return torch.stack([power[:, 0], power[:, 1:].sum(1)], 1)
+
+
+def _delayed(signal: Tensor, seconds: tuple[float, ...], rate: float) -> Tensor:
+    """(windows, time) to (windows, delays, time)."""
+    return torch.stack([signal.roll(round(delay * rate), 1) for delay in seconds], 1)
+
+
+def acceleration(acc: Tensor, rate: float, *, rich: bool) -> list[Tensor]:
+    down, motion = gravity(acc), acc - acc.mean(1, keepdim=True)
+    vertical, horizontal = split(motion, down)
+    signals = torch.stack([vertical, length(horizontal), length(acc)], 1)
+    signals = signals - signals.mean(2, keepdim=True)
+    spread = signals.square().mean(2, keepdim=True).sqrt()
+    power = _band_power(vertical, horizontal, rate)
+    shapes = signals / (spread + _STILL)
+    skew = ((shapes**3).mean(2) / 2).tanh() / 2
+    # A small private cohort cannot afford to learn correlations, so the plain ones are taken out
+    # here: all bands rise together with vigour, and orientation tells postures apart, not gaits.
+    bands = power.flatten(1) ** 0.25
+    vigour = bands.mean(1, keepdim=True)
+    stillness = torch.sigmoid((0.15 - vigour) * 40)
+    compact = [0.75 * stillness * down[:, 0].abs(), bands - vigour, vigour, skew[:, 0]]
+    if not rich:
+        return compact
+    half = acc.shape[1] // 2
+    return [
+        compact[0],
+        down.abs(),
+        bands,
+        spread.sqrt(),
+        skew,
+        motion.square().mean(1) ** 0.25,
+        (power / (power.sum(2, keepdim=True) + 1e-3)).sqrt(),
+        (acc[:, half:].mean(1) - acc[:, :half].mean(1)).tanh(),
+        *_waveform(shapes, rate),
+        *_coupling(shapes, horizontal, rate),
+        *_tilt(acc, down, rate),
+    ]
+
+
+def _waveform(shapes: Tensor, rate: float) -> list[Tensor]:
+    """How lopsided the steps are, in level and in time: stairs up differ from stairs down."""
+    ranks = [round(quantile * (shapes.shape[2] - 1)) for quantile in _QUANTILES]
+    changes = [
+        shapes[:, row, None] - _delayed(shapes[:, row], (0.02, 0.06, 0.12, 0.24), rate)
+        for row in (0, 2)
+    ]
+    return [
+        shapes.square().square().mean(2).log1p() / 2,
+        shapes[:, ::2].sort(2).values[:, :, ranks] / 2,
+        *(((change**3).mean(2) / 4).tanh() for change in changes),
+    ]
+
+
+def _coupling(shapes: Tensor, horizontal: Tensor, rate: float) -> list[Tensor]:
+    """How horizontal motion leads or follows vertical motion, whichever way the device faces."""
+    samples = shapes.shape[2]
+    vertical, sway, total = shapes.unbind(1)
+    delays = (-0.32, -0.22, -0.14, -0.08, -0.04, 0.0, 0.04, 0.08, 0.14, 0.22, 0.32)
+    size = horizontal.square().sum(2).mean(1).sqrt()[:, None, None] + _STILL
+    lagged = _delayed(vertical, (-0.24, -0.12, -0.06, 0.0, 0.06, 0.12, 0.24), rate)
+    directions = lagged @ (horizontal / size) / samples
+    rows, columns = torch.triu_indices(directions.shape[1], directions.shape[1])
+    angles = (directions @ directions.mT)[:, rows, columns]
+    return [
+        _delayed(sway, delays, rate) @ vertical[..., None] / samples,
+        _delayed(vertical - total, delays, rate) @ total[..., None] / samples,
+        angles.sign() * angles.abs().sqrt(),
+    ]
+
+
+def _tilt(acc: Tensor, down: Tensor, rate: float) -> list[Tensor]:
+    """How far the device swings."""
+    width = min(acc.shape[1], round(0.26 * rate))
+    pointing = functional.normalize(functional.avg_pool1d(acc.mT, width, max(1, width // 3)), dim=1)
+    return [pointing.std(2, correction=0).sqrt(), (1 - down @ pointing).relu().mean(2) ** 0.25]
+
+
+def rotation(gyro: Tensor, acc: Tensor | None, rate: float, *, rich: bool) -> list[Tensor]:
+    down = torch.zeros_like(gyro[:, :1]) if acc is None else gravity(acc.nan_to_num())
+    turning, swinging = split(gyro / 2, down)
+    compact = [turning.mean(1).abs().sqrt(), turning.std(1).sqrt(), length(swinging).mean(1).sqrt()]
+    if not rich:
+        return compact
+    mean = swinging.mean(1)
+    return [
+        *compact,
+        mean.tanh(),
+        length(mean).sqrt(),
+        swinging.std(1).sqrt(),
+        _band_power(turning - turning.mean(1, keepdim=True), swinging - mean[:, None], rate)
+        ** 0.25,
+    ]

@@ -1,0 +1,51 @@
+"""Fixed features of the pulse and the skin, each of a magnitude under about one."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+_SLOWEST, _FASTEST = 0.7, 3.2  # Beats a second.
+
+
+def level(signal: Tensor) -> list[Tensor]:
+    """(windows, time) to its mean and deviation, compressed, since devices differ by decades."""
+    return [signal.mean(1).asinh() / 4, signal.std(1).log1p() / 4]
+
+
+def trend(signal: Tensor, rate: float) -> Tensor:
+    """The least-squares slope in units a minute, compressed."""
+    minutes = torch.arange(signal.shape[1], device=signal.device) / rate / 60
+    minutes = minutes - minutes.mean()
+    return ((signal - signal.mean(1, keepdim=True)) @ minutes / (minutes @ minutes)).asinh() / 2
+
+
+def heart(ppg: Tensor, rate: float) -> tuple[Tensor, Tensor]:
+    """Beats a minute, and the RMSSD of the intervals between beats in seconds."""
+    samples = ppg.shape[1]
+    frequencies = torch.fft.rfftfreq(samples, 1 / rate, device=ppg.device)
+    band = torch.sigmoid((frequencies - _SLOWEST) * 12) * torch.sigmoid(
+        (_FASTEST - frequencies) * 3
+    )
+    pulse = torch.fft.irfft(torch.fft.rfft(ppg - ppg.mean(1, keepdim=True)) * band, samples)
+
+    reach = round(rate / _FASTEST)
+    highest = functional.max_pool1d(pulse, 2 * reach + 1, 1, reach)
+    beats = (pulse == highest) & (pulse > 0.3 * pulse.std(1, keepdim=True))
+    beats[:, :reach] = beats[:, -reach:] = False
+    # A parabola through each peak times it to a fraction of a sample.
+    before, after = pulse.roll(1, 1), pulse.roll(-1, 1)
+    offset = (after - before) / (2 * (2 * pulse - before - after)).clamp(min=1e-12)
+    times = (torch.arange(samples, device=ppg.device) + offset) / rate
+    most = min(samples, int(samples / rate * _FASTEST) + 3)
+    intervals = times.where(beats, torch.inf).topk(most, largest=False).values.diff()
+    intervals = intervals.where(intervals.isfinite(), torch.nan)
+
+    # A missed or doubled beat would swamp the variability.
+    typical = intervals.nanmedian(1, keepdim=True).values
+    intervals = intervals.where((intervals / typical - 1).abs() < 0.25, torch.nan)
+    return 60 / intervals.nanmean(1), intervals.diff().square().nanmean(1).sqrt()
+
+
+def pulse(ppg: Tensor, rate: float) -> list[Tensor]:
+    beats_a_minute, variability = heart(ppg, rate)
+    return [*level(ppg), (beats_a_minute - 75) / 40, (variability / 0.01).log1p() / 2 - 0.75]

@@ -1,0 +1,3 @@
+from fedwear.cli import main
+
+main()

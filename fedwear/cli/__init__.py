@@ -1,0 +1,28 @@
+"""The `fedwear` command. Each command imports what it needs when it runs, so that help is quick."""
+
+import sys
+
+import typer
+
+from fedwear.cli import budget, data, predict, simulate
+from fedwear_common.errors import InputError, StudyError
+
+app = typer.Typer(
+    help="Federated, private, self-supervised learning for wearable sensors.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(simulate.simulate)
+app.command()(predict.predict)
+app.add_typer(data.app, name="data")
+app.add_typer(budget.app, name="budget")
+
+
+def main() -> None:
+    try:
+        app(prog_name="fedwear")
+    except (InputError, StudyError, OSError) as error:
+        print(f"fedwear: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,164 @@
+"""All that is fixed before a study's first round."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import ceil
+
+from fedwear_common.errors import InputError
+from fedwear_common.learning.encoders import ENCODERS
+from fedwear_common.learning.model import Model
+from fedwear_common.learning.model_file import Provenance
+from fedwear_common.learning.spec import (
+    MAX_WINDOW,
+    MIN_WINDOW,
+    Contract,
+    FatigueContract,
+    ModelSpec,
+)
+from fedwear_common.privacy.accounting import Guarantee
+from fedwear_common.privacy.events import Event
+from fedwear_common.secure_sum.roster import threshold
+from fedwear_common.settings import Settings, Training
+from fedwear_server.cohorts import Cohorts
+from fedwear_server.split import Split
+
+
+@dataclass(frozen=True)
+class Design:
+    """`settings` has its sensors, tasks, window and classes filled in."""
+
+    settings: Settings
+    split: Split
+    initial: tuple[Model, Provenance] | None = None
+
+    def __post_init__(self) -> None:
+        self._check_model()
+        if self.private:
+            self._check_privacy()
+        if self.initial:
+            self._check_initial(*self.initial)
+
+    @property
+    def private(self) -> bool:
+        return self.settings.privacy.epsilon is not None
+
+    @cached_property
+    def cohorts(self) -> Cohorts:
+        return Cohorts(self.split.train, self.settings.federation.cohort, self.settings.seed)
+
+    @cached_property
+    def spec(self) -> ModelSpec:
+        data, fatigue = self.settings.data, self.settings.fatigue
+        assert data.sensors and data.window and data.tasks is not None
+        window = self._samples("data.window", data.window)
+        tired = None
+        if "fatigue" in data.tasks:
+            long = self._samples("fatigue.window", fatigue.window)
+            tired = FatigueContract(window=long, cutoff=fatigue.cutoff, range=fatigue.range)
+        contract = Contract(
+            sensors=data.sensors,
+            rate=data.rate,
+            window=window,
+            hop=max(1, round(window * (1 - data.overlap))),
+            classes=(data.classes or ()) if "activity" in data.tasks else (),
+            fatigue=tired,
+        )
+        architecture = self.settings.model.but(hidden=0)  # Hidden layers come with fine-tuning.
+        return ModelSpec(contract=contract, architecture=architecture)
+
+    @property
+    def guarantee(self) -> Guarantee:
+        privacy, contract = self.settings.privacy, self.spec.contract
+        return Guarantee(
+            privacy.unit, privacy.trust, privacy.delta, contract.window / contract.rate
+        )
+
+    @property
+    def inherited(self) -> dict[str, tuple[Event, ...]]:
+        """What the initial model has already cost, and whom."""
+        return self.initial[1].subjects if self.initial and not self.settings.initial.public else {}
+
+    def first_model(self) -> Model:
+        model = Model.initial(self.spec, self.settings.seed)
+        return model.adopt(self.initial[0], ["scaling", "encoder"]) if self.initial else model
+
+    def _samples(self, name: str, seconds: float) -> int:
+        samples = round(seconds * self.settings.data.rate)
+        if not MIN_WINDOW <= samples <= MAX_WINDOW:
+            raise InputError(
+                f"{name}: {seconds:g} s is {samples} samples, and a window has {MIN_WINDOW} to "
+                f"{MAX_WINDOW}. Change it or data.rate."
+            )
+        return samples
+
+    def _check_model(self) -> None:
+        settings, contract = self.settings, self.spec.contract
+        model, kind = settings.model, ENCODERS[settings.model.encoder]
+        stages: tuple[Training, ...] = settings.pretrain, settings.finetune
+        shortest = min(
+            ceil(contract.window * s.views.crop ** len({"crop", "speed"} & {*s.views.apply}) - 0.5)
+            for s in stages
+        )
+        if contract.fatigue and contract.fatigue.window < contract.window:
+            raise InputError("fatigue.window is shorter than data.window. Lengthen it.")
+        if shortest < kind.shortest:
+            raise InputError(
+                f"The {model.encoder} encoder needs {kind.shortest} samples, and the views leave "
+                f"{shortest}. Lengthen data.window."
+            )
+        if model.inputs != "raw" and model.scaling == "channel":
+            raise InputError('Scaling by channel hides gravity: it needs model.inputs = "raw".')
+        if kind.width == 0 and not contract.tasks:
+            raise InputError(
+                "There is nothing to train: no labels and no encoder. To pretrain under DP, set "
+                "privacy.shares.pretrain=1; otherwise name data.tasks."
+            )
+        if contract.classes and not Model.initial(self.spec, 0).heads["activity"].width:
+            raise InputError(
+                "The activity head has no inputs. Add acc or gyro, an encoder, or "
+                'model.features = "rich".'
+            )
+
+    def _check_privacy(self) -> None:
+        privacy = self.settings.privacy
+        if privacy.unit == "segment" and self.spec.contract.fatigue:
+            raise InputError(
+                "A fatigue score spans many segments, so the segment unit does not hide it. "
+                "Use --unit subject, or --set data.tasks=activity."
+            )
+        smallest = min(map(len, self.cohorts.census()))
+        if privacy.trust == "distributed" and threshold(smallest) <= privacy.colluders:
+            raise InputError(
+                f"Too few subjects: a cohort of {smallest} cannot hide its noise from "
+                f"{privacy.colluders} colluders. Add subjects, or use --trust local."
+            )
+
+    def _check_initial(self, model: Model, provenance: Provenance) -> None:
+        run = self.settings.initial.run
+        if not model.width:
+            raise InputError(f"{run}: its model has no encoder. Start from a run that trained one.")
+        if _encoder_of(model.spec) != _encoder_of(self.spec):
+            raise InputError(
+                f"{run}: its encoder is for {_encoder_of(model.spec)}, and this study asks for "
+                f"{_encoder_of(self.spec)}. Leave those settings unset."
+            )
+        if self.settings.initial.public:
+            return
+        remedy = "If its subjects are other people, add --set initial.public=true."
+        if seen := [
+            s for s in (*self.split.test, *self.split.validation) if s in provenance.subjects
+        ]:
+            raise InputError(
+                f"{run}: it trained on subject {seen[0]!r}, who would not be unseen. "
+                f"Hold out the same subjects. {remedy}"
+            )
+        if self.private and not provenance.private:
+            raise InputError(f"{run}: it was trained without DP, so no epsilon holds. {remedy}")
+
+
+def _encoder_of(spec: ModelSpec) -> str:
+    contract, model = spec.contract, spec.architecture
+    return (
+        f"{'+'.join(contract.sensors)} at {contract.rate:g} Hz "
+        f"({model.encoder}, {model.inputs} inputs, scaled by {model.scaling})"
+    )

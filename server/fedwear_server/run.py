@@ -1,0 +1,61 @@
+"""A run: one study, or one for each fold, and the folder that they fill."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+
+from fedwear_common.learning.model_file import MODEL_FILE, save_model
+from fedwear_server.design import Design
+from fedwear_server.federation import Federation
+from fedwear_server.progress import Progress
+from fedwear_server.results import Results
+from fedwear_server.run_folder import Config, fold_folder
+from fedwear_server.study import Outcome, Study
+
+Connect = Callable[[Design, Path], Federation]
+"""Reaches the devices of one study, whose files go in that folder."""
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """The server's arithmetic is small. Idle threads would spin on the devices' cores, and their
+    number would show in the last bits of the model."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@_one_thread()
+def run_studies(
+    studies: Sequence[Study], config: Config, folder: Path, connect: Connect, progress: Progress
+) -> Results:
+    """The caller holds the folder, and has written its `config.toml`."""
+    outcomes: list[Outcome] = []
+    for index, study in enumerate(studies):
+        design, own, own_config, title = study.design, folder, config, config.origin.data
+        if len(studies) > 1:
+            own, title = fold_folder(folder, index), f"{title}, fold {index + 1} of {len(studies)}"
+            data = design.settings.data.but(folds=None, test_subjects=design.split.test)
+            own_config = Config(
+                settings=design.settings.but(
+                    data=data.but(validation_subjects=design.split.validation)
+                ),
+                origin=config.origin.but(splits=(design.split,)),
+            )
+            own.mkdir(exist_ok=True)
+            own_config.write(own)
+        progress.plan(title, study.phases, len(studies) - index - 1)
+        outcome = study.run(connect(design, own), own, progress, synthetic=config.origin.synthetic)
+        save_model(own / MODEL_FILE, outcome.model, outcome.provenance)
+        outcomes.append(outcome)
+        if len(studies) > 1:
+            Results.of(own, own_config, [outcome], design.guarantee).write()
+    results = Results.of(folder, config, outcomes, studies[0].design.guarantee)
+    results.write()
+    return results

@@ -1,0 +1,119 @@
+"""The files that a run leaves."""
+
+import csv
+import fcntl
+import io
+import os
+import tomllib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Literal, Self
+
+import tomli_w
+
+from fedwear_common.errors import InputError
+from fedwear_common.record import Record
+from fedwear_common.settings import Settings
+from fedwear_common.storage import write_atomically
+from fedwear_server.checkpoint import Row
+from fedwear_server.scores import Scores
+from fedwear_server.split import Split
+
+CONFIG_FILE, METRICS_FILE = "config.toml", "metrics.json"
+HISTORY_FILE, REPORT_FILE = "history.csv", "report.html"
+
+
+def versions() -> dict[str, str]:
+    return {name: version(name) for name in ("fedwear", "torch", "flwr", "opacus", "numpy")}
+
+
+class Origin(Record):
+    """The `[run]` table of `config.toml`. Under DP the fingerprint covers no recorded value."""
+
+    format: Literal[1] = 1
+    data: str
+    synthetic: bool
+    fingerprint: str
+    versions: dict[str, str]
+    splits: tuple[Split, ...]
+
+
+class Config(Record):
+    settings: Settings
+    origin: Origin
+
+    def toml(self) -> str:
+        table = self.settings.model_dump(exclude_none=True) | {"run": self.origin.model_dump()}
+        return tomli_w.dumps(table)
+
+    def write(self, folder: Path) -> None:
+        write_atomically(folder / CONFIG_FILE, self.toml())
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        path = folder / CONFIG_FILE
+        try:
+            table = tomllib.loads(path.read_text("utf-8"))
+            return cls(origin=table.pop("run"), settings=Settings.model_validate(table))
+        except (OSError, KeyError, ValueError) as error:
+            raise InputError(
+                f"{path}: it is missing, damaged or from a newer fedwear. Name a run's folder."
+            ) from error
+
+
+class Metrics(Record):
+    """`tasks` scores the test subjects. With `folds`, it pools them all."""
+
+    format: Literal[1] = 1
+    data: str
+    synthetic: bool
+    seconds: float
+    folds: int | None = None
+    tasks: Scores
+    validation: Scores | None = None
+
+    def write(self, folder: Path) -> None:
+        write_atomically(folder / METRICS_FILE, self.model_dump_json(indent=2, exclude_none=True))
+
+
+def write_history(folder: Path, histories: Sequence[Sequence[Row]], *, synthetic: bool) -> None:
+    """One history, or one for each fold."""
+    text = io.StringIO()
+    table = csv.writer(text, lineterminator="\n")
+    table.writerow([*Row.model_fields, "fold", "synthetic"])
+    for fold, history in enumerate(histories, 1):
+        place = fold if len(histories) > 1 else None
+        table.writerows([*dict(row).values(), place, synthetic] for row in history)
+    write_atomically(folder / HISTORY_FILE, text.getvalue())
+
+
+def fold_folder(folder: Path, index: int) -> Path:
+    return folder / f"fold-{index + 1}"
+
+
+def check_unused(folder: Path) -> None:
+    if folder.exists() and not (folder.is_dir() and not any(folder.glob("[!.]*"))):
+        raise InputError(
+            f"{folder}: it exists, and a run never overwrites. Choose another --out, "
+            "or add --resume to continue it."
+        )
+
+
+@contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """Makes the folder, and keeps other runs out of it. The lock dies with the process."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        handle = os.open(folder, os.O_RDONLY)
+    except OSError as error:
+        raise InputError(f"{folder}: {error.strerror}. Choose another --out.") from error
+    try:
+        try:
+            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"{folder}: another run is using it. Wait for that one.") from None
+        yield
+    finally:
+        os.close(handle)

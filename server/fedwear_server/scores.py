@@ -1,0 +1,179 @@
+"""From what devices count to the scores in `metrics.json`."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import astuple, dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedwear_common.record import Record
+
+
+@dataclass(frozen=True)
+class Confusion:
+    """Rows are the truth, with a last one for activities that the model does not know."""
+
+    classes: tuple[str, ...]
+    counts: NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Errors:
+    """Sums over windows, in the order of `FATIGUE_TOTALS` and `FATIGUE_CALLS`."""
+
+    windows: float
+    absolute: float
+    squared: float
+    baseline_absolute: float
+    baseline_squared: float
+    hits: float
+    false_alarms: float
+    misses: float
+    baseline_right: float
+
+
+@dataclass(frozen=True)
+class Tallies:
+    activity: dict[str, Confusion]
+    fatigue: dict[str, Errors]
+
+    def __or__(self, other: "Tallies") -> "Tallies":
+        return Tallies(self.activity | other.activity, self.fatigue | other.fatigue)
+
+
+class SubjectActivity(Record):
+    f1_weighted: float
+    accuracy: float
+    baseline_f1_weighted: float
+    windows: int
+
+
+class Activity(SubjectActivity):
+    """The baseline always answers the most common class of the tested windows."""
+
+    f1_macro: float
+    linear_f1_weighted: float
+    classes: tuple[str, ...]
+    confusion: list[list[int]]
+    per_subject: dict[str, SubjectActivity]
+
+
+class SubjectFatigue(Record):
+    """The baseline answers the training subjects' mean. The last three need a cut-off."""
+
+    mae: float
+    mse: float
+    baseline_mae: float
+    baseline_mse: float
+    windows: int
+    accuracy: float | None = None
+    f1: float | None = None
+    baseline_accuracy: float | None = None
+
+
+class Fatigue(SubjectFatigue):
+    """Intervals are 95%, by resampling subjects. `gain` is the baseline's MAE less the model's."""
+
+    cutoff: float | None
+    mae_interval: tuple[float, float] | None
+    gain_interval: tuple[float, float] | None
+    beats_baseline: bool
+    per_subject: dict[str, SubjectFatigue]
+
+
+class Scores(Record):
+    activity: Activity | None = None
+    fatigue: Fatigue | None = None
+
+
+def pool_confusions(parts: Collection[Confusion]) -> Confusion:
+    """By name, since folds may know different classes."""
+    classes = tuple(dict.fromkeys(name for part in parts for name in part.classes))
+    counts = np.zeros((len(classes) + 1, len(classes)), np.int64)
+    for part in parts:
+        places = [classes.index(name) for name in part.classes]
+        counts[np.ix_([*places, -1], places)] += part.counts
+    return Confusion(classes, counts)
+
+
+def pool_errors(parts: Iterable[Errors]) -> Errors:
+    return Errors(*np.sum([astuple(part) for part in parts], 0).tolist())
+
+
+def f1_scores(counts: NDArray[np.int64]) -> tuple[float, float]:
+    """Weighted and macro F1. Macro is over the classes that occur or are predicted."""
+    support, predicted = counts.sum(1), np.append(counts.sum(0), 0)
+    f1 = 2 * np.append(counts.diagonal(), 0) / (support + predicted).clip(min=1)
+    return float(f1 @ support / support.sum()), float(f1[support + predicted > 0].mean())
+
+
+def _subject_activity(confusion: Confusion, common: str) -> SubjectActivity:
+    counts = confusion.counts
+    naive = np.outer(counts.sum(1), np.array(confusion.classes) == common)
+    return SubjectActivity(
+        f1_weighted=f1_scores(counts)[0],
+        accuracy=counts.trace() / counts.sum(),
+        baseline_f1_weighted=f1_scores(naive)[0],
+        windows=int(counts.sum()),
+    )
+
+
+def _activity(final: Mapping[str, Confusion], linear: Mapping[str, Confusion]) -> Activity:
+    pooled = pool_confusions(final.values())
+    common = pooled.classes[pooled.counts[:-1].sum(1).argmax()]
+    return Activity(
+        **dict(_subject_activity(pooled, common)),
+        f1_macro=f1_scores(pooled.counts)[1],
+        linear_f1_weighted=f1_scores(pool_confusions(linear.values()).counts)[0],
+        classes=pooled.classes,
+        confusion=pooled.counts.tolist(),
+        per_subject={name: _subject_activity(part, common) for name, part in final.items()},
+    )
+
+
+def _subject_fatigue(errors: Errors, cutoff: float | None) -> SubjectFatigue:
+    count, wrong = round(errors.windows), errors.false_alarms + errors.misses
+    scores = SubjectFatigue(
+        mae=errors.absolute / count,
+        mse=errors.squared / count,
+        baseline_mae=errors.baseline_absolute / count,
+        baseline_mse=errors.baseline_squared / count,
+        windows=count,
+    )
+    if cutoff is None:
+        return scores
+    return scores.but(
+        accuracy=1 - wrong / count,
+        f1=2 * errors.hits / max(2 * errors.hits + wrong, 1),
+        baseline_accuracy=errors.baseline_right / count,
+    )
+
+
+def _fatigue(final: Mapping[str, Errors], cutoff: float | None) -> Fatigue:
+    mae = gain = None
+    if len(final) >= 3:  # Fewer subjects give an interval that only looks like one.
+        sums = np.array([(e.windows, e.absolute, e.baseline_absolute) for e in final.values()])
+        rng = np.random.default_rng(0)
+        draws = [rng.choice(sums, len(sums)).sum(0) for _ in range(2000)]
+        windows, model, baseline = np.transpose(draws)
+        mae, gain = (
+            tuple(np.quantile(total / windows, [0.025, 0.975]).tolist())
+            for total in (model, baseline - model)
+        )
+    return Fatigue(
+        **dict(_subject_fatigue(pool_errors(final.values()), cutoff)),
+        cutoff=cutoff,
+        mae_interval=mae,
+        gain_interval=gain,
+        beats_baseline=gain is not None and gain[0] > 0,
+        per_subject={name: _subject_fatigue(errors, cutoff) for name, errors in final.items()},
+    )
+
+
+def score(final: Tallies, linear: Tallies, cutoff: float | None) -> Scores:
+    return Scores(
+        activity=_activity(final.activity, linear.activity or final.activity)
+        if final.activity
+        else None,
+        fatigue=_fatigue(final.fatigue, cutoff) if final.fatigue else None,
+    )

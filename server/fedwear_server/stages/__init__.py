@@ -1,0 +1,1 @@
+"""The steps of a study, each a loop over one sum."""

@@ -1,0 +1,89 @@
+"""Training the encoder together with its heads."""
+
+from functools import partial
+
+from fedwear_common.errors import InputError
+from fedwear_common.learning.model import Model
+from fedwear_common.learning.spec import ModelSpec
+from fedwear_common.tasks import Goal, Train
+from fedwear_server.checkpoint import Snapshot
+from fedwear_server.design import Design
+from fedwear_server.rounds import Rounds
+from fedwear_server.stages.averaging import averaging_step
+from fedwear_server.stages.descent import descent_step
+from fedwear_server.stages.evaluation import merit
+from fedwear_server.stages.heads import head_steps
+from fedwear_server.stages.step import Step
+
+
+def finetuning_steps(design: Design) -> list[Step]:
+    settings, tuning, spec = design.settings, design.settings.finetune, design.spec
+    privacy, every = settings.privacy, spec.contract.tasks
+    # Under DP no head is fitted twice, so all of them move with the encoder.
+    tasks = every if design.private else tuple(task for task in every if task in tuning.tasks)
+    wanted = (
+        privacy.shares.finetune and privacy.finetune.rounds if design.private else tuning.rounds
+    )
+    layers = len(design.first_model().encoder_layers())
+    if not (wanted and tasks and layers):
+        return []
+    if tuning.frozen_layers >= layers:
+        raise InputError(
+            f"finetune.frozen_layers: the encoder has {layers} layers, so at most {layers - 1} can "
+            "be frozen. To freeze them all, set finetune.rounds=0."
+        )
+    goal = Goal(
+        parts=("encoder", *tasks),
+        frozen_layers=tuning.frozen_layers,
+        views=tuning.views,
+        smoothing=tuning.smoothing,
+    )
+    train = Train(goal=goal, training=tuning.shared(), encoder_rate=tuning.encoder_rate)
+    deep = spec.but(
+        architecture=spec.architecture.but(hidden=settings.model.hidden * ("activity" in tasks)),
+        fatigue_hidden=settings.fatigue.hidden * ("fatigue" in tasks),
+    )
+
+    steps = [Step("finetune", _keep_linear)]
+    if design.private:
+        steps += [_reshape_step(deep), descent_step(design, "finetune", goal, privacy.finetune)]
+    elif tuning.refit:
+        # With the fixed features at hand, the encoder would have little left to learn.
+        steps.append(_reshape_step(deep.but(architecture=deep.architecture.but(features="none"))))
+        if "activity" in tasks and not deep.architecture.hidden:
+            steps += head_steps(design, "activity", "finetune")
+        steps += [averaging_step(design, "finetune", train), _reshape_step(spec)]
+        steps += [step for task in every for step in head_steps(design, task, "refit")]
+    else:
+        steps += [_reshape_step(deep), averaging_step(design, "finetune", train, select=True)]
+        steps += [s for t in every if t not in tasks for s in head_steps(design, t, "refit")]
+    if design.split.validation and not design.private:
+        steps.append(Step("finetune", _choose))
+    return steps
+
+
+def _keep_linear(rounds: Rounds) -> None:
+    rounds.state = rounds.state.but(linear=Snapshot.of(rounds.model))
+
+
+def _reshape_step(spec: ModelSpec) -> Step:
+    return Step("finetune", partial(_reshape, spec))
+
+
+def _reshape(spec: ModelSpec, rounds: Rounds) -> None:
+    """Gives the model other heads, and keeps every tensor whose shape still fits."""
+    old, new = rounds.model, Model.initial(spec, rounds.settings.seed)
+    new.adopt(old, ["scaling", "encoder", "projection", "scores"])
+    for task, head in new.heads.items():
+        if head.width == old.heads[task].width:
+            alike = len(head.layers) == len(old.heads[task].layers)
+            new.adopt(old, [task if alike else f"{task}.scaling"])
+    rounds.model = new
+
+
+def _choose(rounds: Rounds) -> None:
+    assert rounds.state.linear is not None
+    linear = rounds.state.linear.model()
+    if merit(rounds, linear) > merit(rounds, rounds.model):
+        rounds.progress.note("The validation subjects prefer the linear head, so it is kept.")
+        rounds.model = linear

@@ -1,0 +1,118 @@
+"""Centres and scales: of the channels, of the fatigue scores, and of each head's inputs."""
+
+from collections.abc import Callable
+from functools import partial
+from math import sqrt
+
+import torch
+from torch import Tensor
+
+from fedwear_common.learning.model import Scaling
+from fedwear_common.settings import TaskName
+from fedwear_common.signals.sensors import SENSORS, columns
+from fedwear_common.tasks import Moments
+from fedwear_server.design import Design
+from fedwear_server.rounds import Rounds
+from fedwear_server.stages.step import Step
+
+
+def channel_steps(design: Design) -> list[Step]:
+    """Under DP the channels keep their public scales, and an earlier encoder keeps its own."""
+    wanted = not (design.private or design.initial or design.settings.model.encoder == "none")
+    return [Step("statistics", _scale_channels)] if wanted else []
+
+
+def input_steps(design: Design, task: TaskName) -> list[Step]:
+    """For a head that has just been made, or whose encoder has changed."""
+    if not design.private:
+        return [Step("statistics", partial(_standardise, task), cost=1)]
+    privacy = design.settings.privacy
+    steps = [Step("statistics", partial(_assume_sizes, task))]
+    if privacy.shares.statistics:
+        releases: list[Callable[[Rounds], None]] = [partial(_centre_privately, task)]
+        if privacy.unit == "segment":  # A few dozen subjects are too few to learn a scale from.
+            releases.append(partial(_scale_privately, task))
+        if task == "fatigue":
+            releases.append(_centre_scores_privately)
+        steps += [Step("statistics", release, turns=1) for release in releases]
+    return steps
+
+
+def _mean(rounds: Rounds, task: Moments, clip: float | None = None) -> Tensor | None:
+    total = rounds.census("statistics", task, clip)
+    if total is None:
+        return None
+    rounds.record("statistics", 0, total)
+    if not task.counted:
+        return (total.vector / rounds.units(total)).float()
+    sums, present = total.vector.chunk(2)
+    return (sums / present.clamp(min=1 if clip else 1e-3)).float()
+
+
+def _fit(rounds: Rounds, task: Moments, scaling: Scaling) -> Tensor:
+    """Moves the centre to the cohort's mean, and returns the mean square about it."""
+    mean = _mean(rounds, task)
+    assert mean is not None
+    scaling.centre += mean / scaling.scale
+    square = _mean(rounds, task.but(moment="square"))
+    assert square is not None
+    return square
+
+
+def _scale_channels(rounds: Rounds) -> None:
+    scaling = rounds.model.scaling
+    square = _fit(rounds, Moments(of="channels", moment="mean", counted=True), scaling)
+    for name, place in columns(rounds.model.spec.contract.sensors).items():
+        if SENSORS[name].is_vector and rounds.settings.model.scaling == "sensor":
+            # One scale and no offset for the three axes, so that a vector stays a vector.
+            square[place] = (square + (scaling.centre * scaling.scale) ** 2)[place].sum()
+            scaling.centre[place] = 0
+    scaling.scale /= square.sqrt().where(square > 1e-8, 1)
+
+
+def _standardise(task: TaskName, rounds: Rounds) -> None:
+    model, scaling = rounds.model, rounds.model.heads[task].scaling
+    if task == "fatigue":
+        # Scores are on any scale: start wide enough that none reaches the limit.
+        model.scores.centre.zero_()
+        model.scores.scale.fill_(0.01)
+        square = _fit(rounds, Moments(of="scores", moment="mean", counted=True), model.scores)
+        model.scores.scale /= square.sqrt().where(square > 0, 1)
+    if rounds.settings.linear.method == "sgd" and model.heads[task].width == model.width:
+        return  # The published linear evaluation takes the embedding as it is.
+    scaling.centre.zero_()
+    scaling.scale.fill_(1)
+    square = _fit(rounds, Moments(of=task, moment="mean", counted=True), scaling)
+    scaling.scale /= square.sqrt() + 0.01
+
+
+def _typical(rounds: Rounds, task: TaskName) -> float:
+    """The public size of one of a head's inputs. Clips and first scales follow from it."""
+    return 0.15 if task == "activity" and rounds.settings.model.features == "compact" else 0.4
+
+
+def _assume_sizes(task: TaskName, rounds: Rounds) -> None:
+    scale = rounds.model.heads[task].scaling.scale
+    scale.fill_(0.75 / _typical(rounds, task))
+    scale[: rounds.model.width] = 0.75  # An embedding's values are near 1.
+
+
+def _centre_privately(task: TaskName, rounds: Rounds) -> None:
+    scaling = rounds.model.heads[task].scaling
+    mean = _mean(rounds, Moments(of=task, moment="mean"), 0.75 * sqrt(len(scaling.scale)))
+    if mean is not None:
+        scaling.centre += mean / scaling.scale
+
+
+def _scale_privately(task: TaskName, rounds: Rounds) -> None:
+    scaling = rounds.model.heads[task].scaling
+    deviation = _mean(rounds, Moments(of=task, moment="absolute"), 0.55 * sqrt(len(scaling.scale)))
+    if deviation is not None:
+        scaling.scale *= 0.5 / (deviation.clamp(min=0) + 0.1)
+
+
+def _centre_scores_privately(rounds: Rounds) -> None:
+    scores = rounds.model.scores
+    mean = _mean(rounds, Moments(of="scores", moment="mean", counted=True), sqrt(2**2 + 1))
+    if mean is not None:
+        scores.centre += torch.clamp(mean, -2, 2) / scores.scale

@@ -1,0 +1,78 @@
+"""A study, from the first statistic to the scores."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedwear_common.learning.model import Model
+from fedwear_common.learning.model_file import Provenance
+from fedwear_server.checkpoint import Row
+from fedwear_server.design import Design
+from fedwear_server.federation import Federation
+from fedwear_server.progress import Phase, Progress
+from fedwear_server.rounds import Rounds
+from fedwear_server.scores import Tallies
+from fedwear_server.spending import noises, plan_budget, provenance
+from fedwear_server.stages.evaluation import evaluate
+from fedwear_server.stages.finetuning import finetuning_steps
+from fedwear_server.stages.heads import head_steps, label_steps
+from fedwear_server.stages.pretraining import pretraining_steps
+from fedwear_server.stages.statistics import channel_steps
+from fedwear_server.stages.step import Step
+
+
+@dataclass(frozen=True)
+class Outcome:
+    model: Model
+    provenance: Provenance
+    history: tuple[Row, ...]
+    seconds: float
+    test: Tallies
+    linear: Tallies
+    validation: Tallies
+
+
+def plan(design: Design) -> list[Step]:
+    steps = [
+        *channel_steps(design),
+        *pretraining_steps(design),
+        *label_steps(design),
+        *(step for task in design.spec.contract.tasks for step in head_steps(design, task)),
+        *finetuning_steps(design),
+    ]
+    return [step for step in steps if step.rounds]
+
+
+class Study:
+    """Making one checks the design and calibrates the noise. Nothing is asked or written yet."""
+
+    def __init__(self, design: Design) -> None:
+        self.design, self._steps = design, plan(design)
+        self.budget = plan_budget(design, self._steps)
+
+    @property
+    def phases(self) -> list[Phase]:
+        steps = [Phase(step.stage, step.rounds, step.cost) for step in self._steps]
+        return [*steps, Phase("evaluate", 1, 0.5)]
+
+    def run(
+        self, federation: Federation, folder: Path, progress: Progress, *, synthetic: bool
+    ) -> Outcome:
+        """Goes on from the folder's checkpoint, if there is one."""
+        design, split = self.design, self.design.split
+        rounds = Rounds(design, federation, folder, noises(design, self.budget), progress)
+        for step in self._steps[rounds.state.step :]:
+            progress.advance(rounds.state.step, rounds.state.cursor.round, None)
+            step.run(rounds)
+            rounds.finish_step()
+
+        progress.advance(len(self._steps), 0, None)
+        test, linear = evaluate(rounds, rounds.model, split.test), rounds.state.linear
+        return Outcome(
+            model=rounds.model,
+            provenance=provenance(design, rounds.state, synthetic=synthetic),
+            history=rounds.state.history,
+            test=test,
+            linear=evaluate(rounds, linear.model(), split.test) if linear else test,
+            validation=evaluate(rounds, rounds.model, split.validation),
+            seconds=rounds.seconds,
+        )

@@ -1,0 +1,1 @@
+"""Ways to host many simulated devices."""

@@ -1,0 +1,35 @@
+"""Hosts subjects one after another, in this process."""
+
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
+
+from fedwear_client.device import Device
+from fedwear_client.order import Order
+from fedwear_common.messages import Response, combine
+from fedwear_simulation.datasets.catalogue import open_dataset
+from fedwear_simulation.hosts.parcel import Parcel, Receipt
+from fedwear_simulation.hosts.population import Population
+
+_WARM_DEVICES = 128
+
+
+@lru_cache(maxsize=1)
+def _devices(packed: bytes) -> Callable[[str], Device]:
+    population = Population.unpack(packed)
+    dataset = open_dataset(population.data)
+    return lru_cache(_WARM_DEVICES)(partial(population.device, dataset, population.roster(dataset)))
+
+
+_order = lru_cache(maxsize=1)(Order.unpack)
+
+
+def host(parcel: Parcel) -> Receipt:
+    device, states = _devices(parcel.population), {}
+
+    def responses() -> Iterator[Response]:
+        for subject in parcel.request.notes:
+            state = parcel.states.get(subject, b"")
+            response, states[subject] = device(subject).answer(parcel.request, state, _order)
+            yield response
+
+    return Receipt(response=combine(responses()), states=states)

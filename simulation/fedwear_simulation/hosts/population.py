@@ -1,0 +1,120 @@
+"""The simulated devices of one study."""
+
+import hmac
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Self
+from urllib.parse import quote
+
+from pydantic import Field
+
+from fedwear_client.device import Device
+from fedwear_client.ledger import Ledger
+from fedwear_client.policy import Policy
+from fedwear_common.errors import InputError
+from fedwear_common.record import Record
+from fedwear_common.secure_sum.roster import Roster, public_identity
+from fedwear_server.checkpoint import CHECKPOINT_FILE
+from fedwear_server.design import Design
+from fedwear_simulation.datasets.dataset import Dataset
+
+_DEVICES, _SECRET = "devices", "secret"
+
+
+class Population(Record):
+    """All that a host needs to stand in for any subject. Every path in it is absolute."""
+
+    data: str
+    folder: str
+    policy: Policy
+    evaluated: tuple[str, ...]
+    secret: bytes = Field(repr=False)
+
+    @classmethod
+    def set_up(cls, dataset: Dataset, design: Design, run: Path) -> Self:
+        """Each policy allows exactly this study. Ledgers last for the run and its resumes."""
+        privacy, devices = design.settings.privacy, run / _DEVICES
+        policy = Policy(
+            private=design.private,
+            epsilon=privacy.epsilon or Policy().epsilon,
+            delta=privacy.delta,
+            unit=privacy.unit,
+            segment_seconds=design.guarantee.seconds,
+            trust=privacy.trust,
+            colluders=privacy.colluders,
+            smallest_cohort=min(map(len, design.cohorts.census())),
+            require_masks=design.settings.federation.secure_sum,
+            sensors=design.spec.contract.sensors,
+        )
+        if design.private and not (run / CHECKPOINT_FILE).exists() and not devices.exists():
+            _enrol(devices, design, policy)
+        try:
+            secret = (devices / _SECRET).read_bytes() if design.private else os.urandom(32)
+        except OSError as error:
+            raise InputError(
+                f"{devices}: the devices' ledgers are gone, so the run cannot go on. "
+                "Restore the folder, or start a new run."
+            ) from error
+        evaluated = (*design.split.test, *design.split.validation)
+        return cls(
+            data=dataset.location,
+            folder=str(devices),
+            policy=policy,
+            evaluated=evaluated,
+            secret=secret,
+        )
+
+    def device(self, dataset: Dataset, roster: Roster, subject: str) -> Device:
+        return Device(
+            subject=subject,
+            load=partial(dataset.load, subject),
+            policy=self.policy.but(share_score=subject in self.evaluated),
+            ledger=Ledger(_ledger_path(Path(self.folder), subject)),
+            identity=_identity(self.secret, subject),
+            roster=roster,
+        )
+
+    def roster(self, dataset: Dataset) -> Roster:
+        return _Roster(self.secret, dataset)
+
+
+def _ledger_path(devices: Path, subject: str) -> Path:
+    return devices / f"{quote(subject, safe='')}.sqlite"
+
+
+def _identity(secret: bytes, subject: str) -> bytes:
+    return hmac.digest(secret, subject.encode(), "sha256")
+
+
+def _enrol(devices: Path, design: Design, policy: Policy) -> None:
+    """All the ledgers appear at once or not at all. Each starts with what `--from` carries."""
+    draft = devices.with_name(f".{devices.name}.part")
+    shutil.rmtree(draft, ignore_errors=True)
+    draft.mkdir(mode=0o700)
+    (draft / _SECRET).write_bytes(os.urandom(32))
+    policy.write(draft / "policy.toml")
+    for subject in design.split.train:
+        Ledger.create(_ledger_path(draft, subject), design.inherited.get(subject, ()))
+    draft.rename(devices)
+
+
+class _Roster(Mapping[str, bytes]):
+    """Keys are derived when asked for, so that a large population costs nothing up front."""
+
+    def __init__(self, secret: bytes, dataset: Dataset) -> None:
+        self._subjects = frozenset(dataset.subjects)
+        self._key = lru_cache(maxsize=2048)(lambda name: public_identity(_identity(secret, name)))
+
+    def __getitem__(self, subject: str) -> bytes:
+        if subject not in self._subjects:
+            raise KeyError(subject)
+        return self._key(subject)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._subjects)
+
+    def __len__(self) -> int:
+        return len(self._subjects)
