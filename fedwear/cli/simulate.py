@@ -1,6 +1,9 @@
 """`fedwear simulate`."""
 
-from typer import Context
+import shlex
+import sys
+
+from typer import Context, Exit
 
 from fedwear.cli import options
 
@@ -26,7 +29,22 @@ def simulate(
     trust: options.Trust = None,
 ) -> None:
     """Run a federated study on this machine, with one device for each subject."""
-    from fedwear.simulating import run
-    from fedwear_server.progress import Silent
+    from rich.console import Console
 
-    print(run(options.chosen(context), out, resume, Silent()).folder)
+    from fedwear.simulating import run
+    from fedwear_server.presentation.terminal import TerminalProgress, summary
+    from fedwear_server.run_folder import CONFIG_FILE
+    from fedwear_simulation.simulation import fresh_folder
+
+    folder = out if out or resume else fresh_folder()
+    try:
+        with TerminalProgress() as progress:
+            results = run(options.chosen(context), folder, resume, progress)
+    except KeyboardInterrupt:
+        advice = "The study had not begun."
+        if folder and (folder / CONFIG_FILE).exists():
+            command = ["fedwear", "simulate", "--resume", "--out", str(folder.resolve())]
+            advice = f"Continue with: {shlex.join(command)}"
+        print(f"fedwear: interrupted. {advice}", file=sys.stderr)
+        raise Exit(130) from None
+    Console().print(summary(results), crop=False)

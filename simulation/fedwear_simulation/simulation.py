@@ -54,7 +54,7 @@ class Simulation:
         """`chosen` holds the settings that the user gave, by their dotted names."""
         if resume and out is None:
             raise InputError("--resume needs the run to continue. Add --out RUN.")
-        folder = (out or _fresh_folder()).resolve()
+        folder = (out or fresh_folder()).resolve()
         stored = Config.read(folder) if resume and (folder / CONFIG_FILE).exists() else None
         if stored is None:
             check_unused(folder)
@@ -95,7 +95,7 @@ class Simulation:
             return run_studies(self.studies, self.config, self.folder, connect, progress)
 
 
-def _fresh_folder() -> Path:
+def fresh_folder() -> Path:
     stamp = datetime.now().strftime("%Y%m%d-%H%M%S")
     names = (Path("runs", f"{stamp}-{n}" if n > 1 else stamp) for n in count(1))
     return next(name for name in names if not name.exists())

@@ -1,0 +1,1 @@
+"""What users look at: the terminal, the report and the budget tables."""

@@ -1,0 +1,133 @@
+"""A run in the terminal: its progress, and the table that closes it."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from math import inf
+from typing import Self
+
+from rich import progress as bars
+from rich.console import Console, Group, RenderableType
+from rich.table import Column
+from rich.text import Text
+
+from fedwear_server.checkpoint import Row
+from fedwear_server.presentation import wording
+from fedwear_server.presentation.console import drawn, line, printable
+from fedwear_server.presentation.pace import Pace
+from fedwear_server.presentation.tables import activity_table, fatigue_table
+from fedwear_server.progress import Phase
+from fedwear_server.results import Results
+from fedwear_server.run_folder import METRICS_FILE, REPORT_FILE
+
+_QUIET_SECONDS = 10
+
+
+class TerminalProgress:
+    """A bar on stderr. Where that is no terminal, or through `write`, a line now and then.
+
+    `write` gets one line at a time, without its line break.
+    """
+
+    def __init__(
+        self,
+        write: Callable[[str], None] | None = None,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        console = Console(stderr=True)
+        self._write = write or (lambda text: console.print(Text(text), soft_wrap=True))
+        self._clock, self._pace = clock, Pace()
+        self._phases: Sequence[Phase] = ()
+        self._announced: set[int] = set()
+        self._last_line = -inf
+        self._bar = bars.Progress(
+            bars.BarColumn(bar_width=20),
+            bars.TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True)),
+            console=console,
+            transient=True,
+            refresh_per_second=4,
+            disable=write is not None or not console.is_interactive,
+        )
+        self._task = self._bar.add_task("", total=1)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+
+    def plan(self, title: str, phases: Sequence[Phase], studies_after: int) -> None:
+        self._phases, self._announced = phases, set()
+        self._pace.plan(phases, studies_after, self._clock())
+        self.note(f"Training on {title}.")
+        self._bar.start()  # Not before, since a download draws a bar of its own.
+
+    def advance(self, phase: int, rounds_done: int, row: Row | None) -> None:
+        now, current = self._clock(), self._phases[phase]
+        self._pace.advance(phase, rounds_done, now)
+        parts = [f"{self._pace.fraction:4.0%} {wording.stage_name(current.name)}"]
+        if current.rounds > 1:
+            parts.append(f"round {rounds_done}/{current.rounds}")
+        if row and row.loss is not None:
+            parts.append(f"loss {row.loss:.3f}")
+        if (left := self._pace.seconds_left) is not None:
+            parts.append(f"about {wording.duration(_rough(left))} left")
+        status = ", ".join(parts)
+        self._bar.update(self._task, completed=self._pace.fraction, description=status)
+        news = row is not None and phase not in self._announced
+        if self._bar.disable and (news or now - self._last_line >= _QUIET_SECONDS):
+            self._write(status)
+            self._last_line = now
+        if row:
+            self._announced.add(phase)
+
+    def note(self, text: str) -> None:
+        self._write(printable(text))
+
+
+def _rough(seconds: float) -> float:
+    """An estimate shows no more digits than it has."""
+    step = 1 if seconds < 30 else 5 if seconds < 120 else 30
+    return max(1, round(seconds / step)) * step
+
+
+def summary(results: Results) -> RenderableType:
+    """Its last line is the run folder. Print it with `crop=False`, which keeps a long one whole."""
+    folder = Text(printable(str(results.folder.absolute())), no_wrap=True, overflow="ignore")
+    closing = f"Finished in {wording.duration(results.metrics.seconds)}. Open {REPORT_FILE} in:"
+    return Group(*_scores(results), *_standing(results), line(closing), folder)
+
+
+def _scores(results: Results) -> Iterator[RenderableType]:
+    metrics, config = results.metrics, results.config
+    activity, fatigue = metrics.tasks.activity, metrics.tasks.fatigue
+    if activity:
+        scope = wording.scope(metrics, len(activity.per_subject))
+        yield line(f"Activity on {metrics.data}: {scope}", "bold")
+        yield drawn(activity_table(activity, config), METRICS_FILE)
+        yield line("The baseline always answers the most common activity.")
+        if linear := wording.linear_score(activity, config):
+            yield line(linear)
+        yield line("")
+    if fatigue:
+        scope = wording.scope(metrics, len(fatigue.per_subject))
+        yield line(f"Fatigue on {metrics.data}: {scope}", "bold")
+        yield drawn(fatigue_table(fatigue, config), METRICS_FILE)
+        yield line(wording.fatigue_verdict(fatigue))
+        yield line("")
+    if not (activity or fatigue):
+        yield line(wording.no_scores(config))
+
+
+def _standing(results: Results) -> Iterator[RenderableType]:
+    validation = results.metrics.validation
+    if validation and validation.activity:
+        yield line(f"Validation subjects: weighted F1 {validation.activity.f1_weighted:.3f}.")
+    if validation and validation.fatigue:
+        yield line(f"Validation subjects: fatigue MAE {validation.fatigue.mae:.2f}.")
+    yield line(wording.privacy_line(results.privacy))
+    tasks = results.metrics.tasks
+    if results.privacy.guarantee and (tasks.activity or tasks.fatigue):
+        yield line("The scores above have no noise, and are outside that guarantee.")
+    if results.metrics.synthetic:
+        yield line(wording.SYNTHETIC, "yellow")

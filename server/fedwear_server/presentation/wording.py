@@ -1,0 +1,99 @@
+"""The sentences and figures that the terminal and the report share."""
+
+from decimal import ROUND_CEILING, Decimal
+
+from fedwear_server.run_folder import Config, Metrics
+from fedwear_server.scores import Activity, Fatigue
+from fedwear_server.statement import Statement
+
+SYNTHETIC = "This run used synthetic data. Its scores say nothing about real people."
+_STAGES = {
+    "statistics": "Statistics",
+    "pretrain": "Pretraining",
+    "linear": "Linear head",
+    "finetune": "Fine-tuning",
+    "refit": "Refitted head",
+    "evaluate": "Evaluation",
+}
+
+
+def stage_name(stage: str) -> str:
+    return _STAGES.get(stage, stage)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60} h {minutes % 60} min"
+    return f"{minutes} min {seconds} s" if minutes else f"{seconds} s"
+
+
+def spent(epsilon: float | None) -> str:
+    """Rounded up, so that what is shown still holds."""
+    if epsilon is None or epsilon > 1e6:
+        return "over a million"
+    places = Decimal("1" if epsilon >= 100 else "0.01" if epsilon >= 0.1 else "0.001")
+    return f"{Decimal(f'{epsilon:.9f}').quantize(places, ROUND_CEILING):,}"
+
+
+def scope(metrics: Metrics, subjects: int) -> str:
+    pooled = f", pooled over {metrics.folds} folds" if metrics.folds else ""
+    return counted(subjects, "unseen subject") + pooled
+
+
+def no_scores(config: Config) -> str:
+    if config.settings.data.tasks == ():
+        return "There are no scores: this run trained an encoder alone. Add heads with --from RUN."
+    if not any(split.test for split in config.origin.splits):
+        return "There are no test scores: no subject was held out for testing."
+    return "There are no test scores: no test subject has a labelled window."
+
+
+def linear_score(activity: Activity, config: Config) -> str | None:
+    """None where the model is itself that head."""
+    model = config.settings.model
+    if model.encoder == "none":
+        return None
+    inputs = "the frozen encoder" + (" plus fixed features" if model.features != "none" else "")
+    return f"A linear head on {inputs} scores {activity.linear_f1_weighted:.3f}."
+
+
+def fatigue_verdict(fatigue: Fatigue) -> str:
+    if fatigue.mae >= fatigue.baseline_mae:
+        verdict = "The model is no better than predicting the mean."
+    elif fatigue.gain_interval is None:
+        verdict = "Too few subjects were tested to tell whether it beats predicting the mean."
+    elif fatigue.beats_baseline:
+        verdict = "The model beats predicting the mean."
+    else:
+        verdict = "The model is no better than predicting the mean: the difference may be chance."
+    if fatigue.gain_interval is None:
+        return verdict
+    low, high = fatigue.gain_interval
+    return (
+        f"{verdict} The baseline's error less the model's is "
+        f"{fatigue.baseline_mae - fatigue.mae:.2f} (95% interval over subjects: "
+        f"{low:.2f} to {high:.2f})."
+    )
+
+
+def terms(privacy: Statement) -> str:
+    unit = f"each {privacy.segment_seconds:g} s segment" if privacy.segment_seconds else None
+    return f"delta {privacy.delta:g}, for {unit or 'each whole subject'}, {privacy.trust} trust"
+
+
+def privacy_line(privacy: Statement) -> str:
+    if privacy.guarantee is None:
+        seen = "only sums" if privacy.secure_sum else "updates without masks"
+        return f"No formal privacy guarantee: the server saw {seen}, and no noise was added."
+    line = f"Epsilon {spent(privacy.epsilon)} at {terms(privacy)}."
+    if privacy.epsilon_all_folds is not None:
+        line += (
+            " That is for one fold's model; releasing them all costs epsilon "
+            f"{spent(privacy.epsilon_all_folds)}."
+        )
+    return line
