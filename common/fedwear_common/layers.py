@@ -85,6 +85,8 @@ def resolve(chosen: Layer, beneath: Layer | None = None) -> Settings:
     layer, privacy = defaults | dict(RECIPES[said.recipe]), said.privacy
     if privacy.epsilon:
         layer |= PRIVATE[privacy.unit]
-        if not (privacy.shares.pretrain or privacy.shares.finetune):
+        if (layer | dict(chosen))["pretrain.objective"] == "distil":
+            layer["privacy.shares.pretrain"] = 0.5
+        elif not (privacy.shares.pretrain or privacy.shares.finetune):
             layer["model.encoder"] = "none"  # An untrained encoder only adds inputs to be noised.
     return _validate(layer | dict(beneath or {}) | dict(chosen))

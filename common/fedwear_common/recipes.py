@@ -35,6 +35,12 @@ RECIPES: dict[RecipeName, Layer] = {
         "finetune.refit": False,
         "finetune.views.apply": (),
     },
+    # A small model that learns from the model of `--from`.
+    "student": {
+        "model.encoder": "separable",
+        "pretrain.objective": "distil",
+        "pretrain.rate": 5e-3,
+    },
     "multimodal": {
         "data.window": 2,
         "model.encoder": "pooled",
@@ -59,7 +65,7 @@ PRIVATE: dict[Unit, Layer] = {
     "subject": {
         "model.features": "compact",
         "privacy.linear.clip": 0.05,
-        "privacy.linear.rate": 0.3,
+        "privacy.linear.rate": 0.18,
         "privacy.pretrain.clip": 0.05,
         "privacy.pretrain.rate": 0.02,
         "privacy.pretrain.rounds": 20,

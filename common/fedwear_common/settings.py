@@ -16,11 +16,11 @@ ViewName = Literal[
 TaskName = Literal["activity", "fatigue"]
 Unit = Literal["subject", "segment"]
 Trust = Literal["distributed", "local"]
-EncoderName = Literal["strided", "paper", "pooled", "none"]
+EncoderName = Literal["strided", "paper", "pooled", "separable", "none"]
 FeatureSet = Literal["rich", "compact", "physiology", "none"]
 Inputs = Literal["raw", "gravity", "both"]
-ObjectiveName = Literal["simclr"]
-RecipeName = Literal["fast", "paper", "multimodal"]
+ObjectiveName = Literal["simclr", "distil"]
+RecipeName = Literal["fast", "paper", "multimodal", "student"]
 
 
 def _listed(value: object) -> object:

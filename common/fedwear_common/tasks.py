@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from fedwear_common.learning.model import Model, Part
+from fedwear_common.learning.model import Model, Part, Snapshot
 from fedwear_common.record import Record
 from fedwear_common.settings import (
     Fraction,
@@ -86,6 +86,7 @@ class Goal(Record):
     views: Views = Views(apply=())
     temperature: Positive = 0.1
     smoothing: Momentum = 0.0
+    teacher: Snapshot | None = None
 
     @property
     def tasks(self) -> tuple[TaskName, ...]:

@@ -18,7 +18,9 @@ Data = Annotated[
 Out = Annotated[
     Path | None, Option(metavar="RUN", help="The run folder. Default: a new one in runs/.")
 ]
-Recipe = Annotated[str | None, Option(metavar="NAME", help="fast (default), paper or multimodal.")]
+Recipe = Annotated[
+    str | None, Option(metavar="NAME", help="fast (default), paper, multimodal or student.")
+]
 ConfigFile = Annotated[Path | None, Option(metavar="TOML", help="A file of settings.")]
 Overrides = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting. May be repeated.")

@@ -5,25 +5,12 @@ from pathlib import Path
 from typing import Literal, Self
 
 from fedwear_common.errors import InputError
-from fedwear_common.learning.model import Model
-from fedwear_common.learning.spec import ModelSpec
+from fedwear_common.learning.model import Snapshot
 from fedwear_common.privacy.events import Event
 from fedwear_common.record import Record
 from fedwear_common.storage import write_atomically
 
 CHECKPOINT_FILE = "checkpoint.msgpack"
-
-
-class Snapshot(Record):
-    spec: ModelSpec
-    weights: bytes
-
-    @classmethod
-    def of(cls, model: Model) -> Self:
-        return cls(spec=model.spec, weights=model.weights())
-
-    def model(self) -> Model:
-        return Model.initial(self.spec, 0).load(self.weights)
 
 
 class Row(Record):

@@ -37,6 +37,8 @@ class Design:
             self._check_privacy()
         if self.initial:
             self._check_initial(*self.initial)
+        elif self.settings.pretrain.objective == "distil":
+            raise InputError("A student needs a teacher. Add --from RUN.")
 
     @property
     def private(self) -> bool:
@@ -48,6 +50,7 @@ class Design:
 
     @cached_property
     def spec(self) -> ModelSpec:
+        """With linear heads and no projection: the stages that need more add it."""
         data, fatigue = self.settings.data, self.settings.fatigue
         assert data.sensors and data.window and data.tasks is not None
         window = self._samples("data.window", data.window)
@@ -63,7 +66,7 @@ class Design:
             classes=(data.classes or ()) if "activity" in data.tasks else (),
             fatigue=tired,
         )
-        architecture = self.settings.model.but(hidden=0)  # Hidden layers come with fine-tuning.
+        architecture = self.settings.model.but(hidden=0, projection=())
         return ModelSpec(contract=contract, architecture=architecture)
 
     @property
@@ -80,7 +83,13 @@ class Design:
 
     def first_model(self) -> Model:
         model = Model.initial(self.spec, self.settings.seed)
-        return model.adopt(self.initial[0], ["scaling", "encoder"]) if self.initial else model
+        parts = ["scaling"] if self.teacher else ["scaling", "encoder"]
+        return model.adopt(self.initial[0], parts) if self.initial else model
+
+    @property
+    def teacher(self) -> Model | None:
+        distils = self.settings.pretrain.objective == "distil"
+        return self.initial[0] if self.initial and distils else None
 
     def _samples(self, name: str, seconds: float) -> int:
         samples = round(seconds * self.settings.data.rate)
@@ -137,10 +146,11 @@ class Design:
         run = self.settings.initial.run
         if not model.width:
             raise InputError(f"{run}: its model has no encoder. Start from a run that trained one.")
-        if _encoder_of(model.spec) != _encoder_of(self.spec):
+        has, wanted = (_encoder_of(s, alike=not self.teacher) for s in (model.spec, self.spec))
+        if has != wanted:
             raise InputError(
-                f"{run}: its encoder is for {_encoder_of(model.spec)}, and this study asks for "
-                f"{_encoder_of(self.spec)}. Leave those settings unset."
+                f"{run}: its encoder is for {has}, and this study asks for {wanted}. "
+                "Leave those settings unset."
             )
         if self.settings.initial.public:
             return
@@ -156,9 +166,8 @@ class Design:
             raise InputError(f"{run}: it was trained without DP, so no epsilon holds. {remedy}")
 
 
-def _encoder_of(spec: ModelSpec) -> str:
+def _encoder_of(spec: ModelSpec, *, alike: bool) -> str:
+    """What two models must share: their input, and if they are to be `alike`, their layers."""
     contract, model = spec.contract, spec.architecture
-    return (
-        f"{'+'.join(contract.sensors)} at {contract.rate:g} Hz "
-        f"({model.encoder}, {model.inputs} inputs, scaled by {model.scaling})"
-    )
+    signal = f"{'+'.join(contract.sensors)} at {contract.rate:g} Hz, scaled by {model.scaling}"
+    return f"{signal} ({model.encoder}, {model.inputs} inputs)" if alike else signal

@@ -8,10 +8,10 @@ from torch import Tensor
 
 from fedwear_common.errors import StudyError
 from fedwear_common.instruction import Instruction, Labelling
-from fedwear_common.learning.model import Model
+from fedwear_common.learning.model import Model, Snapshot
 from fedwear_common.privacy.mechanism import Noise
 from fedwear_common.tasks import Task
-from fedwear_server.checkpoint import Charge, Checkpoint, Cursor, Row, Snapshot
+from fedwear_server.checkpoint import Charge, Checkpoint, Cursor, Row
 from fedwear_server.design import Design
 from fedwear_server.federation import Federation, RoundLost, Total
 from fedwear_server.progress import Progress

@@ -109,13 +109,15 @@ def _settings(chosen: Layer, stored: Config | None) -> Settings:
     if not earlier:
         return resolve(chosen)
     before = dotted(Config.read(Path(str(chosen["initial.run"]))).settings.model_dump())
-    names = list(_INHERITED)
-    if not resolve(chosen).initial.public:
+    names, said = list(_INHERITED), resolve(chosen)
+    if distils := said.pretrain.objective == "distil":
+        names.remove("model.encoder")
+    if not said.initial.public:
         names.append("data.source")
         if not chosen.keys() & _SPLIT:
             names += _SPLIT
     kept = {name: before[name] for name in names if before[name] is not None}
-    return resolve(chosen, kept | {"pretrain.rounds": 0})
+    return resolve(chosen, kept if distils else kept | {"pretrain.rounds": 0})
 
 
 def _design(settings: Settings, dataset: Dataset, made: list[Split], fold: int) -> Design:

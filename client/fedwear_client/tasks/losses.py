@@ -37,7 +37,7 @@ def _augmenter(goal: Goal, job: Job) -> Augmenter:
 def pretraining_loss(goal: Goal, job: Job, indices: Indices) -> Loss:
     assert goal.objective is not None
     windows = job.examples("activity").take(job.model, indices)
-    return OBJECTIVES[goal.objective](job.model, windows, _augmenter(goal, job), goal.temperature)
+    return OBJECTIVES[goal.objective](job.model, windows, _augmenter(goal, job), goal)
 
 
 def head_losses(goal: Goal, job: Job, task: TaskName, indices: Indices) -> Tensor:

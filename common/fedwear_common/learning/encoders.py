@@ -43,6 +43,19 @@ class TimeConv(nn.Linear):
         return flat.unfold(1, self.in_features, self.stride * signal.shape[2])
 
 
+class Depthwise(nn.Conv2d):
+    """Filters each channel alone, and halves the length."""
+
+    def __init__(self, channels: int, kernel: int) -> None:
+        padding = 0, kernel // 2
+        super().__init__(
+            channels, channels, (1, kernel), (1, 2), padding, groups=channels, bias=False
+        )
+
+    def forward(self, input: Tensor) -> Tensor:
+        return _as_signal(super().forward(_as_image(input)))
+
+
 class Normalise(nn.Module):
     """Each window over all its steps and channels."""
 
@@ -101,6 +114,14 @@ def _strided(channels: int) -> list[nn.Module]:
     return [*layers, OverTime(mean=True, maximum=True)]
 
 
+def _separable(channels: int) -> list[nn.Module]:
+    """Depthwise-separable convolutions (Howard et al. 2017): an eighth of `strided`."""
+    layers: list[nn.Module] = [TimeConv(channels, 24, 9, 2, 4), Normalise(), nn.ReLU()]
+    for inputs, filters in (24, 40), (40, 48), (48, 64):
+        layers += [Depthwise(inputs, 7), TimeConv(inputs, filters, 1, 1, 0), Normalise(), nn.ReLU()]
+    return [*layers, OverTime(mean=True, maximum=True)]
+
+
 def _paper(channels: int) -> list[nn.Module]:
     """Tang et al. 2020, arXiv 2011.11542."""
     layers: list[nn.Module] = []
@@ -137,6 +158,7 @@ ENCODERS: dict[EncoderName, EncoderKind] = {
     "strided": EncoderKind(_strided, 192),
     "paper": EncoderKind(_paper, 96, shortest=46),
     "pooled": EncoderKind(_pooled, 64),
+    "separable": EncoderKind(_separable, 128),
     "none": EncoderKind(lambda channels: [Nothing()], 0),
 }
 

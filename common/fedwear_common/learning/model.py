@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from fedwear_common.learning.encoders import ENCODERS, build_encoder
 from fedwear_common.learning.spec import ModelSpec
+from fedwear_common.record import Record
 from fedwear_common.settings import FeatureSet, TaskName
 from fedwear_common.signals.features import fixed_features
 from fedwear_common.signals.sensors import SENSORS
@@ -114,7 +115,7 @@ class Model(nn.Module):
         return scores.clamp(*fatigue.limits) if fatigue.limits else scores
 
     def encoder_layers(self) -> list[nn.Module]:
-        return [layer for layer in self.encoder if isinstance(layer, nn.Linear)]
+        return [layer for layer in self.encoder if list(layer.parameters())]
 
     def trainable(self, parts: Sequence[Part], frozen_layers: int = 0) -> list[nn.Parameter]:
         """In the order of an update vector."""
@@ -141,6 +142,20 @@ class Model(nn.Module):
         for part in parts:
             self.get_submodule(part).load_state_dict(other.get_submodule(part).state_dict())
         return self
+
+
+class Snapshot(Record):
+    """A model as it is sent and checkpointed."""
+
+    spec: ModelSpec
+    weights: bytes
+
+    @classmethod
+    def of(cls, model: Model) -> Self:
+        return cls(spec=model.spec, weights=model.weights())
+
+    def model(self) -> Model:
+        return Model.initial(self.spec, 0).load(self.weights)
 
 
 def flatten(tensors: Sequence[Tensor]) -> Tensor:

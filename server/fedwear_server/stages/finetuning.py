@@ -1,18 +1,15 @@
 """Training the encoder together with its heads."""
 
-from functools import partial
-
 from fedwear_common.errors import InputError
-from fedwear_common.learning.model import Model
-from fedwear_common.learning.spec import ModelSpec
+from fedwear_common.learning.model import Snapshot
 from fedwear_common.tasks import Goal, Train
-from fedwear_server.checkpoint import Snapshot
 from fedwear_server.design import Design
 from fedwear_server.rounds import Rounds
 from fedwear_server.stages.averaging import averaging_step
 from fedwear_server.stages.descent import descent_step
 from fedwear_server.stages.evaluation import merit
 from fedwear_server.stages.heads import head_steps
+from fedwear_server.stages.reshaping import reshape_step
 from fedwear_server.stages.step import Step
 
 
@@ -46,16 +43,24 @@ def finetuning_steps(design: Design) -> list[Step]:
 
     steps = [Step("finetune", _keep_linear)]
     if design.private:
-        steps += [_reshape_step(deep), descent_step(design, "finetune", goal, privacy.finetune)]
+        steps += [
+            reshape_step("finetune", deep),
+            descent_step(design, "finetune", goal, privacy.finetune),
+        ]
     elif tuning.refit:
         # With the fixed features at hand, the encoder would have little left to learn.
-        steps.append(_reshape_step(deep.but(architecture=deep.architecture.but(features="none"))))
+        steps.append(
+            reshape_step("finetune", deep.but(architecture=deep.architecture.but(features="none")))
+        )
         if "activity" in tasks and not deep.architecture.hidden:
             steps += head_steps(design, "activity", "finetune")
-        steps += [averaging_step(design, "finetune", train), _reshape_step(spec)]
+        steps += [averaging_step(design, "finetune", train), reshape_step("finetune", spec)]
         steps += [step for task in every for step in head_steps(design, task, "refit")]
     else:
-        steps += [_reshape_step(deep), averaging_step(design, "finetune", train, select=True)]
+        steps += [
+            reshape_step("finetune", deep),
+            averaging_step(design, "finetune", train, select=True),
+        ]
         steps += [s for t in every if t not in tasks for s in head_steps(design, t, "refit")]
     if design.split.validation and not design.private:
         steps.append(Step("finetune", _choose))
@@ -64,21 +69,6 @@ def finetuning_steps(design: Design) -> list[Step]:
 
 def _keep_linear(rounds: Rounds) -> None:
     rounds.state = rounds.state.but(linear=Snapshot.of(rounds.model))
-
-
-def _reshape_step(spec: ModelSpec) -> Step:
-    return Step("finetune", partial(_reshape, spec))
-
-
-def _reshape(spec: ModelSpec, rounds: Rounds) -> None:
-    """Gives the model other heads, and keeps every tensor whose shape still fits."""
-    old, new = rounds.model, Model.initial(spec, rounds.settings.seed)
-    new.adopt(old, ["scaling", "encoder", "projection", "scores"])
-    for task, head in new.heads.items():
-        if head.width == old.heads[task].width:
-            alike = len(head.layers) == len(old.heads[task].layers)
-            new.adopt(old, [task if alike else f"{task}.scaling"])
-    rounds.model = new
 
 
 def _choose(rounds: Rounds) -> None:

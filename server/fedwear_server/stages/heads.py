@@ -68,7 +68,7 @@ def _solve(stage: str, task: TaskName, rounds: Rounds) -> None:
     penalty = rounds.settings.linear.ridge, rounds.settings.linear.ridge
     if task == "fatigue":
         # Windows share their recording's score, so only other subjects show what generalises.
-        trial = LeaveOut(gram=gram.numpy().astype("<f8").tobytes(), penalties=_PENALTIES)
+        trial = LeaveOut(gram=total.vector.numpy().astype("<f8").tobytes(), penalties=_PENALTIES)
         errors = rounds.census(stage, trial, among=total.subjects)
         assert errors is not None
         penalty = _PENALTIES[int(errors.vector.argmin())]

@@ -1,23 +1,30 @@
-"""Self-supervised pretraining of the encoder. No instruction of it reads a label."""
+"""Training the encoder without labels. No instruction of this stage reads one."""
 
+from fedwear_common.learning.model import Snapshot
 from fedwear_common.tasks import Goal, Train
 from fedwear_server.design import Design
 from fedwear_server.stages.averaging import averaging_step
 from fedwear_server.stages.descent import descent_step
+from fedwear_server.stages.reshaping import reshape_step
 from fedwear_server.stages.step import Step
 
 
 def pretraining_steps(design: Design) -> list[Step]:
-    settings, privacy = design.settings.pretrain, design.settings.privacy
+    settings, privacy, spec = design.settings.pretrain, design.settings.privacy, design.spec
+    if spec.architecture.encoder == "none" or (design.private and not privacy.shares.pretrain):
+        return []
     goal = Goal(
         objective=settings.objective,
         parts=("encoder", "projection"),
         views=settings.views,
         temperature=settings.temperature,
+        teacher=Snapshot.of(design.teacher) if design.teacher else None,
     )
-    if design.settings.model.encoder == "none":
-        return []
     if design.private:
         step = descent_step(design, "pretrain", goal, privacy.pretrain)
-        return [step] if privacy.shares.pretrain else []
-    return [averaging_step(design, "pretrain", Train(goal=goal, training=settings.shared()))]
+    else:
+        step = averaging_step(design, "pretrain", Train(goal=goal, training=settings.shared()))
+    widths = (design.teacher.width,) if design.teacher else design.settings.model.projection
+    projected = spec.but(architecture=spec.architecture.but(projection=widths))
+    steps = [reshape_step("pretrain", projected), step, reshape_step("pretrain", spec)]
+    return steps if step.rounds else []
