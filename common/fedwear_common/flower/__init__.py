@@ -1,0 +1,1 @@
+"""What the server and the devices both need of Flower."""
