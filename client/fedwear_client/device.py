@@ -14,7 +14,7 @@ from fedwear_client.policy import Policy
 from fedwear_client.release import release
 from fedwear_client.tasks.job import Job, Units
 from fedwear_client.tasks.table import units
-from fedwear_common.errors import InputError, Refusal, RefusalCode
+from fedwear_common.errors import InputError, Refusal
 from fedwear_common.messages import Request, Response
 from fedwear_common.privacy.mechanism import MAX_SEGMENTS
 from fedwear_common.secure_sum.masker import Masker
@@ -43,15 +43,15 @@ class Device:
             response = Response()
             if self.subject in request.contributors:
                 response = self._contribute(unpack(request.instruction), masker)
-            response = response.but(notes={self.subject: masker.reply() if note else b""})
+            return response.but(notes={self.subject: masker.reply() if note else b""}), masker.state
         except Refusal as refusal:
             log.warning("%s refuses: %s", self.subject, refusal)
-            response = Response(refusals={self.subject: refusal.code})
+            code = refusal.code
         except Exception as error:
             log.exception("%s cannot answer", self.subject)
-            code: RefusalCode = "bad_data" if isinstance(error, InputError) else "failed"
-            response = Response(refusals={self.subject: code})
-        return response, masker.state
+            code = "bad_data" if isinstance(error, InputError) else "failed"
+        # No keys outlive a refusal, so a device that sent no vector cannot vouch for a sum.
+        return Response(refusals={self.subject: code}), b""
 
     @cached_property
     def _holdings(self) -> Holdings:
@@ -75,6 +75,7 @@ class Device:
 
         segments = self._count_segments(order) if mechanism.by_segment else 0
         event = mechanism.event(instruction.stage, segments, instruction.segment_seconds)
+        event = event.on_clock(instruction.spec.contract)
         budget = self.policy.epsilon if self.policy.private else np.inf
         self.ledger.charge(event, self.policy.guarantee, budget, instruction.noise.planned_steps)
         # With no seed, numpy takes one from the operating system.

@@ -66,8 +66,8 @@ class Ledger:
             spent = self._read(database)
             others = [past for past in spent if past.but(steps=1) != event]
             steps = 1 + sum(past.steps for past in spent if past not in others)
-            if all(
-                epsilon([*others, event.but(steps=count)], guarantee) > budget
+            if not any(
+                epsilon([*others, event.but(steps=count)], guarantee) <= budget
                 for count in (max(ahead, steps), steps)
             ):
                 raise Refusal("budget", f"this round would take epsilon past {budget:g}")

@@ -21,7 +21,8 @@ from fedwear_common.tasks import Evaluate, Gradient, Moments
 class Policy(Record):
     """`epsilon` is the device's lifetime budget, and binds only while `private` is true.
 
-    With `share_score`, the owner lets their own score out unnoised, outside that budget.
+    With `share_score`, the owner lets their own score out unnoised, outside that budget. The server
+    chooses the models to be scored, so no epsilon then holds against a server that misuses this.
     """
 
     format: Literal[1] = 1
@@ -49,7 +50,9 @@ class Policy(Record):
 
     @property
     def guarantee(self) -> Guarantee:
-        return Guarantee(self.unit, self.trust, self.delta, self.segment_seconds)
+        return Guarantee(
+            self.unit, self.trust, self.delta, self.segment_seconds, colluders=self.colluders
+        )
 
     def admit(self, instruction: Instruction) -> None:
         """Everything but the budget, which the ledger checks. It looks at no recording."""

@@ -1,10 +1,11 @@
 """The one exit: every number that depends on a recording leaves the device through `release`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from fedwear_client.tasks.job import Units
 from fedwear_common.errors import Refusal
@@ -12,6 +13,17 @@ from fedwear_common.privacy.mechanism import Mechanism
 from fedwear_common.privacy.randomness import Stream
 
 Mask = Callable[[NDArray[np.uint64]], NDArray[np.uint64]]
+
+# A float32 norm of this many values is short by at most 2**-13. That of a whole row can be short by
+# more than the sensitivity allows for.
+_NORM_COLUMNS = 4096
+
+
+def _norms(blocks: Sequence[Tensor]) -> Tensor:
+    pieces = (piece for block in blocks for piece in block.split(_NORM_COLUMNS, 1))
+    lengths = [torch.linalg.vector_norm(piece, dim=1) for piece in pieces]
+    norms: Tensor = torch.linalg.vector_norm(torch.stack(lengths).double(), dim=0)
+    return norms
 
 
 @torch.no_grad()
@@ -23,8 +35,7 @@ def clipped_sum(units: Units, mechanism: Mechanism) -> NDArray[np.int64]:
     """
     total, count = torch.zeros(mechanism.dimension, dtype=torch.float64), 0
     for blocks in units:
-        lengths = torch.stack([torch.linalg.vector_norm(block, dim=1).double() for block in blocks])
-        norms = torch.linalg.vector_norm(lengths, dim=0)
+        norms = _norms(blocks)
         if mechanism.noise is None and not (norms <= mechanism.bound).all():
             raise Refusal("not_finite", "the result is not finite, or too large to add up")
         if not (finite := norms.isfinite()).all():
@@ -32,7 +43,8 @@ def clipped_sum(units: Units, mechanism: Mechanism) -> NDArray[np.int64]:
         factors = (mechanism.bound / norms).clamp(max=1)
         total += torch.cat([factors.to(block) @ block for block in blocks]).cpu()
         count += len(norms)
-    assert count <= 1 or mechanism.by_segment, "a subject is one unit"
+    if count > 1 and not mechanism.by_segment:
+        raise ValueError("a subject is one unit")
     return (total / mechanism.grid).round().long().numpy()
 
 

@@ -72,8 +72,9 @@ class Design:
     @property
     def guarantee(self) -> Guarantee:
         privacy, contract = self.settings.privacy, self.spec.contract
+        seconds = contract.window / contract.rate
         return Guarantee(
-            privacy.unit, privacy.trust, privacy.delta, contract.window / contract.rate
+            privacy.unit, privacy.trust, privacy.delta, seconds, colluders=privacy.colluders
         )
 
     @property

@@ -8,7 +8,7 @@ from fedwear_common.learning.model import Model
 from fedwear_common.learning.model_file import Provenance
 from fedwear_common.privacy.accounting import epsilon
 from fedwear_common.privacy.events import Event, merge
-from fedwear_common.privacy.mechanism import Mechanism, Noise, count_groups
+from fedwear_common.privacy.mechanism import MAX_SEGMENTS, Mechanism, Noise, count_groups
 from fedwear_server.budget import Demand, calibrate
 from fedwear_server.checkpoint import Charge, Checkpoint
 from fedwear_server.design import Design
@@ -55,6 +55,7 @@ def plan_budget(design: Design, steps: Sequence[Step]) -> dict[str, Event]:
             longest, design.cohorts.size, _noise(design, stage, 1, count), stage == "pretrain"
         )
         event = mechanism.event(stage, 1, design.guarantee.seconds).but(steps=count)
+        event = event.on_clock(design.spec.contract)
         demands[stage] = Demand(getattr(privacy.shares, stage), event)
     earlier = {design.inherited.get(subject, ()) for subject in design.split.train}
     planned = calibrate(demands, privacy.epsilon, design.guarantee, earlier)
@@ -89,8 +90,12 @@ def provenance(design: Design, state: Checkpoint, *, synthetic: bool) -> Provena
             charges[subject][anonymous] += 1
     subjects = dict(design.inherited)
     for subject in design.split.train:
-        segments = state.segments.get(subject, 0)
-        own = [_charged(charge, segments).but(steps=n) for charge, n in charges[subject].items()]
+        # A subject whose every answer was lost may still have sent them, from any size of grid.
+        segments = state.segments.get(subject, MAX_SEGMENTS)
+        own = [
+            _charged(charge, segments).on_clock(design.spec.contract).but(steps=count)
+            for charge, count in charges[subject].items()
+        ]
         subjects[subject] = merge([*subjects.get(subject, ()), *own])
     if not design.private:  # Validation subjects have a say in which model is kept.
         subjects = dict.fromkeys(design.split.validation, ()) | subjects

@@ -69,7 +69,8 @@ class Statement(Record):
     def guarantee(self) -> Guarantee | None:
         if self.unit is None or self.trust is None or self.delta is None:
             return None
-        return Guarantee(self.unit, self.trust, self.delta, self.segment_seconds or 0.0)
+        seconds, colluders = self.segment_seconds or 0.0, self.colluders or 0
+        return Guarantee(self.unit, self.trust, self.delta, seconds, colluders=colluders)
 
     def priced(self, models: Sequence[Events], guarantee: Guarantee) -> Self:
         """With the figures that follow from each model's events: one, or one for each fold."""

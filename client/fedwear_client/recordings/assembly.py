@@ -2,14 +2,15 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from math import ceil, floor
 from typing import IO
 
 import numpy as np
 
 from fedwear_client.recordings.alignment import Alignment
 from fedwear_client.recordings.cells import Floats, tidy
-from fedwear_client.recordings.clock import is_date
+from fedwear_client.recordings.clock import SECOND, is_date
 from fedwear_client.recordings.facts import Facts, RecordingFacts
 from fedwear_client.recordings.labels import Intervals, Label, place, read_labels
 from fedwear_client.recordings.prepared import Prepared, Spans
@@ -59,6 +60,7 @@ def assemble(
     writer = _Writer(out)
     facts: list[RecordingFacts] = []
     dropped: Counter[str] = Counter()
+    covered: list[tuple[float, float]] = []
     for recording in recordings:
         with read_recording(
             recording,
@@ -70,6 +72,8 @@ def assemble(
                 dropped["recordings without samples of these sensors"] += 1
                 continue
             alignment = Alignment(reading, preparation)
+            if preparation.segment and is_date(alignment.origin):
+                _keep_new_time(alignment, preparation.rate, covered)
             writer.add(reading, alignment, matching.intervals(recording, alignment))
             facts.append(alignment.facts(tidy(recording.name)))
     if len(facts) == len(recordings) and not preparation.segment:
@@ -82,6 +86,18 @@ def assemble(
     others = listed - read + sum(not file.has_suffix(".zip") for file in loose)
     dropped["files of no known sensor"] = others
     return writer.index(list(classes), Facts(recordings=tuple(facts), dropped=dict(+dropped)))
+
+
+def _keep_new_time(alignment: Alignment, rate: float, covered: list[tuple[float, float]]) -> None:
+    """Leaves out the time that earlier recordings have `covered`, so that segments are disjoint."""
+    origin, row, kept = alignment.origin, SECOND / rate, alignment.stretches
+    for start, end in covered:
+        if start < alignment.end + row and origin < end:
+            low, high = floor((start - origin) / row + 1e-3), ceil((end - origin) / row - 1e-3)
+            before = [replace(s, stop=min(s.stop, low)) for s in kept if s.first < low]
+            kept = before + [replace(s, first=max(s.first, high)) for s in kept if s.stop > high]
+    alignment.stretches = kept
+    covered += [(origin + s.first * row, origin + s.stop * row) for s in kept]
 
 
 class _Matching:

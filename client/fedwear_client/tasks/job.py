@@ -1,15 +1,16 @@
 """One subject's part in one instruction."""
 
-from collections.abc import Callable, Iterator, Sequence
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from torch import Tensor
 
-from fedwear_client.examples import Examples
+from fedwear_client.examples import Examples, chunks
 from fedwear_client.windows import Indices
 from fedwear_common.learning.model import Model
-from fedwear_common.privacy.mechanism import Mechanism
+from fedwear_common.privacy.mechanism import MAX_SEGMENTS, Mechanism
 from fedwear_common.privacy.randomness import Stream
 from fedwear_common.settings import TaskName
 
@@ -17,6 +18,9 @@ Units = Iterator[Sequence[Tensor]]
 """Batches of vectors, a row for each unit. A batch is (units, width) blocks, side by side."""
 
 _MOST_WINDOWS = 2048
+_BATCH = 32  # Keeps per-sample gradients in cache, and their float32 sum accurate.
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,35 @@ class Job:
         if self.mechanism.by_segment or len(indices) <= _MOST_WINDOWS:
             return indices
         return indices[np.arange(_MOST_WINDOWS) * len(indices) // _MOST_WINDOWS]
+
+    def by_segment(self, indices: Indices, vectors: Callable[[Indices], Sequence[Tensor]]) -> Units:
+        """A vector for each of these segments, computed in batches.
+
+        A batch is a fixed run of the grid, so one segment's label or coin moves no other segment
+        to another batch, where it would be rounded differently.
+        """
+        run = round(_BATCH / max(self.mechanism.sample_rate, 1 / MAX_SEGMENTS))
+        for members in split_by(indices // run, indices):
+            for batch in chunks(members, 2 * _BATCH):
+                try:
+                    yield vectors(batch)
+                except Exception:
+                    yield from apart(vectors, chunks(batch, 1))
+
+
+def split_by(keys: Indices, indices: Indices) -> list[Indices]:
+    """The indices that share each key."""
+    order = keys.argsort(kind="stable")
+    return np.split(indices[order], np.flatnonzero(np.diff(keys[order])) + 1)
+
+
+def apart(vectors: Callable[[Indices], Sequence[Tensor]], units: Iterable[Indices]) -> Units:
+    """A unit that fails counts as zero. Had it silenced the device, it would move many clips."""
+    for members in units:
+        try:
+            yield vectors(members)
+        except Exception as error:
+            log.warning("a segment counts as zero: %r", error)
 
 
 def whole(*pieces: Tensor) -> list[Tensor]:

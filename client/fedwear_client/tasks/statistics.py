@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fedwear_client.examples import Examples, chunks
+from fedwear_client.examples import Examples
 from fedwear_client.tasks.job import Job, Units, whole
 from fedwear_client.windows import Indices
 from fedwear_common.learning.model import Model
@@ -38,8 +38,9 @@ def moments(task: Moments, job: Job) -> Units:
     examples = job.examples("fatigue" if task.of in ("scores", "fatigue") else "activity")
     indices = job.sample(examples, labelled=task.of == "scores")
     if job.mechanism.by_segment:
-        for chunk in chunks(indices, 64):
-            yield _moment(task, *_values(task, job.model, examples, chunk))
+        yield from job.by_segment(
+            indices, lambda batch: _moment(task, *_values(task, job.model, examples, batch))
+        )
     elif len(indices):
         values, present = _values(task, job.model, examples, indices)
         yield _moment(task, values.flatten(0, 1)[None].double(), present.flatten(0, 1)[None])

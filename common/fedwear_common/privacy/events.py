@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import Field
 
+from fedwear_common.learning.spec import Contract
 from fedwear_common.record import Record
 from fedwear_common.settings import Fraction, Positive, Trust, Unit
 
@@ -16,7 +17,9 @@ class Event(Record):
     Attributes:
         noise_multiplier: The noise that the guarantee counts on, over the true sensitivity.
         honest: How many devices' shares that noise counts on; 1 under local trust.
+        colluders: How many devices' shares it allows an adversary to know.
         segments, segment_seconds: The subject's public grid; 0 for the subject unit.
+        clock: The sensors and rate that the grid was laid on. Another clock shifts its edges.
         groups: The number of contrastive groups, or 0 where each unit is clipped alone.
         drift: A bound, per step, on the squared privacy loss between the sampled noise and an
             exact Gaussian. See `Mechanism.event`.
@@ -30,10 +33,17 @@ class Event(Record):
     sample_rate: Fraction = 1.0
     steps: int = Field(default=1, ge=1)
     honest: int = Field(default=1, ge=1)
+    colluders: int = Field(default=0, ge=0)
     segments: int = Field(default=0, ge=0)
     segment_seconds: float = Field(default=0.0, ge=0)
+    clock: str = ""
     groups: int = Field(default=0, ge=0)
     drift: float = Field(default=0.0, ge=0)
+
+    def on_clock(self, contract: Contract) -> Self:
+        if self.unit == "subject":
+            return self
+        return self.but(clock=f"{'+'.join(sorted(contract.sensors))} at {contract.rate!r} Hz")
 
 
 def merge(events: Iterable[Event]) -> tuple[Event, ...]:

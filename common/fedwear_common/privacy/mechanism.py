@@ -132,6 +132,7 @@ class Mechanism:
             noise_multiplier=self.noise.multiplier,
             sample_rate=self.sample_rate,
             honest=self.honest,
+            colluders=self.noise.colluders,
             segments=segments if self.by_segment else 0,
             segment_seconds=segment_seconds if self.by_segment else 0.0,
             groups=self.groups(segments),
