@@ -11,8 +11,9 @@ from contextlib import ExitStack
 import torch
 from opacus.grad_sample import compute_linear_grad_sample
 from torch import Tensor, nn
+from torch.nn import functional
 
-from fedwear_common.learning.encoders import TimeConv
+from fedwear_common.learning.encoders import Depthwise, TimeConv
 
 
 def per_sample_gradients(
@@ -22,7 +23,7 @@ def per_sample_gradients(
     seen: list[tuple[nn.Module, Tensor, Tensor]] = []
     with ExitStack() as hooks:
         for layer in model.modules():
-            if isinstance(layer, nn.Linear) and layer.weight.requires_grad:
+            if isinstance(layer, nn.Linear | Depthwise) and layer.weight.requires_grad:
                 hooks.enter_context(
                     layer.register_forward_hook(lambda m, x, y: seen.append((m, x[0].detach(), y)))
                 )
@@ -30,6 +31,11 @@ def per_sample_gradients(
     backprops = torch.autograd.grad(total, [output for _, _, output in seen])
     gradients = {}
     for (layer, inputs, _), backprop in zip(seen, backprops, strict=True):
-        activations = layer.patches(inputs) if isinstance(layer, TimeConv) else inputs
-        gradients.update(compute_linear_grad_sample(layer, [activations], backprop))
+        if isinstance(layer, Depthwise):
+            size = layer.kernel_size[1]
+            patches = functional.pad(inputs, (0, 0, size // 2, size // 2)).unfold(1, size, 2)
+            gradients[layer.weight] = (patches * backprop[..., None]).sum(1)
+        else:
+            activations = layer.patches(inputs) if isinstance(layer, TimeConv) else inputs
+            gradients.update(compute_linear_grad_sample(layer, [activations], backprop))
     return [gradients[weight].flatten(1) for weight in weights]

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import lru_cache, reduce
+from functools import lru_cache
 from math import ceil, exp, inf, isclose, isfinite, log, sqrt
 
 import numpy as np
@@ -17,7 +17,8 @@ _SAMPLER_DELTA = 1e-4  # The share of delta set aside for the noise sampler's ga
 _PRECISE_BELOW = 40  # Past this epsilon, numerical accountants need much memory and tell little.
 _MIXTURES_BELOW = 600  # Past this epsilon, its exponential nears the end of float64.
 _TAIL_DELTA = 0.01  # The share set aside for sampling unusually many of a stretch's segments.
-_NUMERICAL = (ArithmeticError, RuntimeError, ValueError)
+# dp-accounting raises TypeError where its search for a mixture's tail finds nothing.
+_NUMERICAL = (ArithmeticError, RuntimeError, TypeError, ValueError)
 
 
 @dataclass(frozen=True)
@@ -132,7 +133,7 @@ def _with_mixtures(releases: tuple[_Gaussian, ...], delta: float) -> Iterator[fl
     Except with a small share of delta, no step samples more of them than a binomial quantile.
     Within it, a step is a mixture of Gaussians whose sensitivity is the number sampled.
     """
-    from dp_accounting.pld.privacy_loss_distribution import from_mixture_gaussian_mechanism
+    from dp_accounting.pld import privacy_loss_distribution as pld
     from scipy.stats import binom
 
     steps = sum(release.steps for release in releases)
@@ -147,19 +148,18 @@ def _with_mixtures(releases: tuple[_Gaussian, ...], delta: float) -> Iterator[fl
         return
 
     def on_mesh(interval: float) -> float:
-        parts = []
+        mesh = {"value_discretization_interval": interval, "log_mass_truncation_bound": log(rare)}
+        whole = pld.identity(interval)
         for r, top in tops.items():
-            counts = np.arange(top + 1)
-            chances = binom.pmf(counts, r.touched, r.sample_rate)
-            step = from_mixture_gaussian_mechanism(
-                r.noise,
-                counts.clip(max=r.most),
-                chances / chances.sum(),
-                value_discretization_interval=interval,
-                log_mass_truncation_bound=log(rare),
-            )
-            parts.append(step.self_compose(r.steps))
-        found = float(reduce(lambda a, b: a.compose(b), parts).get_epsilon_for_delta(delta))
+            if r.sample_rate == 1:
+                step = pld.from_gaussian_mechanism(r.noise, **mesh)
+            else:
+                counts = np.arange(top + 1)
+                chances = binom.pmf(counts, r.touched, r.sample_rate)
+                mixture = counts.clip(max=r.most), chances / chances.sum()
+                step = pld.from_mixture_gaussian_mechanism(r.noise, *mixture, **mesh)
+            whole = whole.compose(step.self_compose(r.steps))
+        found = float(whole.get_epsilon_for_delta(delta))
         return found if found < _MIXTURES_BELOW else inf
 
     # Any mesh gives an upper bound. A coarse one shows how fine the next has to be.
