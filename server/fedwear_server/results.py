@@ -10,21 +10,24 @@ from typing import Self
 from fedwear_common.privacy.accounting import Guarantee
 from fedwear_common.storage import write_atomically
 from fedwear_server.checkpoint import Row
-from fedwear_server.run_folder import Config, Metrics, write_history
+from fedwear_server.presentation.report import report
+from fedwear_server.run_folder import REPORT_FILE, Config, Metrics, write_history
 from fedwear_server.scores import score
-from fedwear_server.statement import PRIVACY_FILE, Statement
+from fedwear_server.statement import PRIVACY_FILE, Statement, largest
 from fedwear_server.study import Outcome
+from fedwear_server.timeline import Timeline, timelines
 
 
 @dataclass(frozen=True)
 class Results:
-    """`histories` has one entry, or one for each fold."""
+    """`histories` has one entry, or one for each fold. `timelines` are of the costliest fold."""
 
     folder: Path
     config: Config
     metrics: Metrics
     privacy: Statement
     histories: tuple[tuple[Row, ...], ...]
+    timelines: tuple[Timeline, ...] = ()
 
     @classmethod
     def of(
@@ -49,9 +52,12 @@ class Results:
             privacy = privacy.but(
                 budget=settings.privacy.epsilon, colluders=settings.privacy.colluders
             ).priced([outcome.provenance.subjects for outcome in outcomes], guarantee)
-        return cls(folder, config, metrics, privacy, tuple(o.history for o in outcomes))
+        costliest = max(outcomes, key=lambda o: largest(o.provenance.subjects.values(), guarantee))
+        histories = tuple(outcome.history for outcome in outcomes)
+        return cls(folder, config, metrics, privacy, histories, timelines(costliest, guarantee))
 
     def write(self) -> None:
         write_atomically(self.folder / PRIVACY_FILE, self.privacy.model_dump_json(indent=2))
         write_history(self.folder, self.histories, synthetic=self.metrics.synthetic)
+        write_atomically(self.folder / REPORT_FILE, report(self))
         self.metrics.write(self.folder)

@@ -82,21 +82,21 @@ class Statement(Record):
                 subjects[name] = max(subjects.get(name, ()), events, key=price)
                 together[name] = together.get(name, ()) + events
         spends = {events for model in models for events in model.values()}
-        views = {name: _largest(spends, view) for name, view in _views(guarantee).items()}
+        views = {name: largest(spends, view) for name, view in _views(guarantee).items()}
         return self.but(
             unit=guarantee.unit,
             trust=guarantee.trust,
             delta=guarantee.delta,
             segment_seconds=guarantee.seconds if guarantee.unit == "segment" else None,
-            epsilon=_largest(spends, guarantee),
-            epsilon_all_folds=_largest(together.values(), guarantee) if len(models) > 1 else None,
+            epsilon=largest(spends, guarantee),
+            epsilon_all_folds=largest(together.values(), guarantee) if len(models) > 1 else None,
             other_views={name: e if isfinite(e) else None for name, e in views.items()},
             stages=_stages(max(subjects.values(), key=price, default=()), guarantee),
             subjects={name: Spend(epsilon=price(e), events=e) for name, e in subjects.items()},
         )
 
 
-def _largest(spends: Iterable[tuple[Event, ...]], guarantee: Guarantee) -> float:
+def largest(spends: Iterable[tuple[Event, ...]], guarantee: Guarantee) -> float:
     return max((epsilon(events, guarantee) for events in set(spends)), default=0.0)
 
 

@@ -1,11 +1,13 @@
 """A study, from the first statistic to the scores."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from fedwear_common.learning.model import Model
 from fedwear_common.learning.model_file import Provenance
-from fedwear_server.checkpoint import Row
+from fedwear_common.privacy.events import Event
+from fedwear_server.checkpoint import Charge, Row
 from fedwear_server.design import Design
 from fedwear_server.federation import Federation
 from fedwear_server.progress import Phase, Progress
@@ -29,6 +31,8 @@ class Outcome:
     test: Tallies
     linear: Tallies
     validation: Tallies
+    charges: tuple[Charge, ...]
+    inherited: Mapping[str, tuple[Event, ...]]
 
 
 def plan(design: Design) -> list[Step]:
@@ -75,4 +79,6 @@ class Study:
             linear=evaluate(rounds, linear.model(), split.test) if linear else test,
             validation=evaluate(rounds, rounds.model, split.validation),
             seconds=rounds.seconds,
+            charges=rounds.state.charges,
+            inherited=design.inherited,
         )

@@ -51,3 +51,16 @@ def fatigue_table(fatigue: Fatigue, config: Config) -> Table:
         [cells(name, each[name]) for name in _in_order(each, config)],
         cells("All", fatigue),
     )
+
+
+def pairs(scores: Activity | Fatigue) -> dict[str, tuple[float, float]]:
+    """Each subject's headline figure, and their baseline's."""
+    if isinstance(scores, Fatigue):
+        return {name: (own.mae, own.baseline_mae) for name, own in scores.per_subject.items()}
+    return {n: (own.f1_weighted, own.baseline_f1_weighted) for n, own in scores.per_subject.items()}
+
+
+def gauges(figures: Mapping[str, tuple[float, float]]) -> dict[str, tuple[float, float]]:
+    """As shares of the largest."""
+    top = max(map(max, figures.values())) or 1
+    return {name: (score / top, baseline / top) for name, (score, baseline) in figures.items()}

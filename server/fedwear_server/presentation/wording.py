@@ -1,5 +1,6 @@
 """The sentences and figures that the terminal and the report share."""
 
+from collections.abc import Sequence
 from decimal import ROUND_CEILING, Decimal
 
 from fedwear_server.run_folder import Config, Metrics
@@ -23,6 +24,11 @@ def stage_name(stage: str) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some(names: Sequence[str], most: int) -> str:
+    more = len(names) - most
+    return ", ".join(names[:most]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def duration(seconds: float) -> str:

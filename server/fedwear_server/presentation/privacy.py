@@ -1,0 +1,57 @@
+"""A privacy statement as tables, for the report and for `fedwear budget`."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from fedwear_common.settings import Shares
+from fedwear_server.presentation.tables import Table
+from fedwear_server.presentation.wording import some, spent, stage_name
+from fedwear_server.statement import Statement
+
+MEANINGLESS_ABOVE = 10
+_STRETCHES = {"minute": "Any minute", "hour": "Any hour", "subject": "A whole person"}
+
+
+def strength(epsilon: float | None) -> str:
+    if epsilon is None or epsilon > MEANINGLESS_ABOVE:
+        return "No meaningful protection"
+    return "Strong" if epsilon <= 1 else "Moderate" if epsilon <= 4 else "Weak"
+
+
+def stage_table(privacy: Statement, shares: Mapping[str, float] | None = None) -> Table:
+    """Stages that got nothing are listed too."""
+    rows = []
+    for stage in dict.fromkeys([*Shares.model_fields, *privacy.stages]):
+        share = [f"{shares.get(stage, 0):.0%}"] if shares else []
+        figures = "0", "-", "-", "nothing"
+        if own := privacy.stages.get(stage):
+            noise, rate = f"{own.noise_multiplier:.3f}", f"{own.sample_rate:g}"
+            figures = f"{own.steps:,}", noise, rate, spent(own.epsilon)
+        rows.append((stage_name(stage), *share, *figures))
+    headings = ["Stage", *["Share"] * bool(shares), "Releases", "Noise multiplier", "Sample rate"]
+    total = "Total", *[""] * (len(headings) - 1), spent(privacy.epsilon)
+    return Table((*headings, "Epsilon"), rows, total)
+
+
+def view_table(privacy: Statement) -> Table:
+    """The guarantee itself, then the same releases judged more harshly."""
+    seconds = privacy.segment_seconds
+    unit = f"One {seconds:g} s segment" if seconds else _STRETCHES["subject"]
+    views: dict[str, float | None] = {f"{unit} (the guarantee)": privacy.epsilon}
+    for view, epsilon in privacy.other_views.items():
+        views[_STRETCHES.get(view, f"{unit}, if the server cheats")] = epsilon
+    if privacy.epsilon_all_folds is not None:
+        views[f"{unit}, if every fold's model is released"] = privacy.epsilon_all_folds
+    rows = [(name, spent(epsilon), strength(epsilon)) for name, epsilon in views.items()]
+    return Table(("What is hidden", "Epsilon", "Protection"), [*rows])
+
+
+def people_table(privacy: Statement) -> Table:
+    """Subjects with the same spend share a row."""
+    alike: defaultdict[tuple[str, int], list[str]] = defaultdict(list)
+    for name, spend in sorted(privacy.subjects.items(), key=lambda item: -item[1].epsilon):
+        alike[spent(spend.epsilon), sum(event.steps for event in spend.events)].append(name)
+    return Table(
+        ("Subjects", "People", "Releases", "Epsilon"),
+        [(some(names, 24), f"{len(names):,}", f"{n:,}", e) for (e, n), names in alike.items()],
+    )
