@@ -50,7 +50,14 @@ class Simulation:
     resume: bool
 
     @classmethod
-    def plan(cls, chosen: Layer, out: Path | None, *, resume: bool = False) -> Self:
+    def plan(
+        cls,
+        chosen: Layer,
+        out: Path | None,
+        *,
+        resume: bool = False,
+        open_data: Callable[[str | None], Dataset] = open_dataset,
+    ) -> Self:
         """`chosen` holds the settings that the user gave, by their dotted names."""
         if resume and out is None:
             raise InputError("--resume needs the run to continue. Add --out RUN.")
@@ -59,7 +66,7 @@ class Simulation:
         if stored is None:
             check_unused(folder)
         settings = _settings(chosen, stored)
-        dataset = open_dataset(settings.data.source or os.environ.get("FEDWEAR_DATA") or None)
+        dataset = open_data(settings.data.source or os.environ.get("FEDWEAR_DATA") or None)
         made = splits(settings, dataset.subjects, dataset.protocols.test_subjects)
         studies = [Study(_design(settings, dataset, made, fold)) for fold in range(len(made))]
 
