@@ -14,6 +14,7 @@ RefusalCode = Literal[
     "not_finite",
     "bad_data",
     "failed",
+    "version",
 ]
 
 

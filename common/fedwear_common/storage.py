@@ -1,10 +1,17 @@
 """Where files go, and how they get there whole."""
 
+import fcntl
 import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import mkdtemp
 from uuid import uuid4
 
 from platformdirs import user_cache_path
+
+from fedwear_common.errors import InputError
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:
@@ -25,3 +32,41 @@ def cache_folder() -> Path:
     folder = Path(os.environ.get("FEDWEAR_CACHE") or user_cache_path("fedwear"))
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return folder
+
+
+def write_secret(path: Path, content: bytes) -> None:
+    """A new file that nobody else could ever read."""
+    path.touch(mode=0o600, exist_ok=False)
+    path.write_bytes(content)
+
+
+@contextmanager
+def new_private_folder(folder: Path) -> Iterator[Path]:
+    """Yields a draft to fill, so that the folder appears whole or not at all."""
+    folder = folder.resolve()
+    try:
+        if folder.exists() and any(folder.iterdir()):
+            raise InputError(f"{folder}: it exists, and keys are never overwritten. Name another.")
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        draft = Path(mkdtemp(prefix=f".{folder.name}.", dir=folder.parent))
+    except OSError as error:
+        raise InputError(f"{folder}: {error.strerror}. Name another folder.") from error
+    try:
+        yield draft
+        draft.replace(folder)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+@contextmanager
+def exclusive(path: Path, busy: str) -> Iterator[None]:
+    """Locks a file or folder that exists, or refuses with `busy`. A lock dies with its process."""
+    handle = os.open(path, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(busy) from None
+        yield
+    finally:
+        os.close(handle)

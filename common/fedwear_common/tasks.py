@@ -133,7 +133,21 @@ class Evaluate(Record):
         return (classes + 1) * classes if self.of == "activity" else fatigue
 
 
+class Score(Record):
+    """One number from 0 to 1, less a half, which is short enough to survive noise.
+
+    Activity: weighted F1. Fatigue: the model's share of its own and the baseline's absolute error.
+    Without labels it is a half.
+    """
+
+    kind: Literal["score"] = "score"
+    of: TaskName
+
+    def dimension(self, model: Model) -> int:
+        return 1
+
+
 Task = Annotated[
-    Moments | LabelCounts | Gram | LeaveOut | Train | Gradient | Evaluate,
+    Moments | LabelCounts | Gram | LeaveOut | Train | Gradient | Evaluate | Score,
     Field(discriminator="kind"),
 ]

@@ -32,9 +32,9 @@ def simulate(
     from rich.console import Console
 
     from fedwear.simulating import run
+    from fedwear_server.planning import fresh_folder
     from fedwear_server.presentation.terminal import TerminalProgress, summary
     from fedwear_server.run_folder import CONFIG_FILE
-    from fedwear_simulation.simulation import fresh_folder
 
     folder = out if out or resume else fresh_folder()
     try:

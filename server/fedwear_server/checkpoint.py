@@ -8,6 +8,7 @@ from fedwear_common.errors import InputError
 from fedwear_common.learning.model import Snapshot
 from fedwear_common.privacy.events import Event
 from fedwear_common.record import Record
+from fedwear_common.settings import TaskName
 from fedwear_common.storage import write_atomically
 
 CHECKPOINT_FILE = "checkpoint.msgpack"
@@ -33,6 +34,15 @@ class Charge(Record):
     group: int = 0
 
 
+class Pooled(Record):
+    """The mean of some subjects' `Score`s, the deviation of its noise, and what it cost each."""
+
+    subjects: tuple[str, ...]
+    mean: float | None = None
+    noise: float = 0.0
+    event: Event | None = None
+
+
 class Cursor(Record):
     """The next round of the current step, and what its optimiser remembers."""
 
@@ -54,6 +64,7 @@ class Checkpoint(Record):
     history: tuple[Row, ...] = ()
     charges: tuple[Charge, ...] = ()
     segments: dict[str, int] = {}
+    pooled: dict[TaskName, Pooled] = {}
     seconds: float = 0.0
 
     def save(self, folder: Path) -> None:

@@ -16,7 +16,7 @@ from fedwear_common.privacy.mechanism import MAX_SEGMENTS, Mechanism
 from fedwear_common.secure_sum.coordinator import Answers, Coordinator, TooFewDevices
 from fedwear_common.secure_sum.roster import Roster, threshold
 
-_MEANINGS: dict[RefusalCode, str] = {
+MEANINGS: dict[RefusalCode, str] = {
     "budget": "had no privacy budget left",
     "policy": "refused under their policy",
     "unmasked": "refused to answer without masks",
@@ -28,6 +28,7 @@ _MEANINGS: dict[RefusalCode, str] = {
     "not_finite": "computed values that are not finite (lower the learning rate)",
     "bad_data": "could not read their recordings",
     "failed": "failed (see their logs)",
+    "version": "ran another version of fedwear",
 }
 
 
@@ -84,12 +85,26 @@ class _Exchanges:
 
     def lost(self, reason: object) -> RoundLost:
         causes = Counter(self.refusals.values()).most_common()
-        return RoundLost("; ".join([str(reason), *(f"{n} {_MEANINGS[c]}" for c, n in causes)]))
+        return RoundLost("; ".join([str(reason), *(f"{n} {MEANINGS[c]}" for c, n in causes)]))
 
 
 class Federation:
+    """Everyone is present and shares their score. A deployment knows better."""
+
     def __init__(self, link: Link, roster: Roster) -> None:
         self._link, self._coordinator = link, Coordinator(roster)
+
+    def attending(self, cohort: tuple[str, ...], *, wait: bool = True) -> tuple[str, ...]:
+        """Those of a planned cohort who can be asked now."""
+        return cohort
+
+    def sharing(self, subjects: Sequence[str]) -> Sequence[str]:
+        """Those who can be asked for their own score."""
+        return subjects
+
+    def pooling(self, subjects: Sequence[str]) -> tuple[str, ...]:
+        """The cohort whose scores are to be added up, since some may not leave on their own."""
+        return ()
 
     def sum(
         self, instruction: Instruction, mechanism: Mechanism, upcoming: Sequence[str] = ()

@@ -13,6 +13,7 @@ from fedwear_server.checkpoint import Row
 from fedwear_server.presentation.report import report
 from fedwear_server.run_folder import REPORT_FILE, Config, Metrics, write_history
 from fedwear_server.scores import score
+from fedwear_server.stages.pooling import pooling_events
 from fedwear_server.statement import PRIVACY_FILE, Statement, largest
 from fedwear_server.study import Outcome
 from fedwear_server.timeline import Timeline, timelines
@@ -42,6 +43,7 @@ class Results:
             synthetic=origin.synthetic,
             seconds=sum(outcome.seconds for outcome in outcomes),
             folds=None if alone else len(outcomes),
+            pooled=outcomes[0].pooled or None,
             tasks=score(test, linear, cutoff),
             validation=score(validation, validation, cutoff)
             if alone and origin.splits[0].validation
@@ -51,7 +53,9 @@ class Results:
         if settings.privacy.epsilon:
             privacy = privacy.but(
                 budget=settings.privacy.epsilon, colluders=settings.privacy.colluders
-            ).priced([outcome.provenance.subjects for outcome in outcomes], guarantee)
+            ).priced(
+                [o.provenance.subjects | pooling_events(o.pooled) for o in outcomes], guarantee
+            )
         costliest = max(outcomes, key=lambda o: largest(o.provenance.subjects.values(), guarantee))
         histories = tuple(outcome.history for outcome in outcomes)
         return cls(folder, config, metrics, privacy, histories, timelines(costliest, guarantee))

@@ -10,8 +10,8 @@ from fedwear_common.errors import StudyError
 from fedwear_common.instruction import Instruction, Labelling
 from fedwear_common.learning.model import Model, Snapshot
 from fedwear_common.privacy.mechanism import Noise
-from fedwear_common.tasks import Task
-from fedwear_server.checkpoint import Charge, Checkpoint, Cursor, Row
+from fedwear_common.tasks import Score, Task
+from fedwear_server.checkpoint import Charge, Checkpoint, Cursor, Pooled, Row
 from fedwear_server.design import Design
 from fedwear_server.federation import Federation, RoundLost, Total
 from fedwear_server.progress import Progress
@@ -31,7 +31,7 @@ class Rounds:
         progress: Progress,
     ) -> None:
         self.design, self.settings, self.progress = design, design.settings, progress
-        self._federation, self._folder, self._noises = federation, folder, noises
+        self.federation, self._folder, self._noises = federation, folder, noises
         self.state = Checkpoint.load(folder) or Checkpoint(model=Snapshot.of(design.first_model()))
         self.model = self.state.model.model()
         self._started, self._losses = time.monotonic() - self.state.seconds, 0
@@ -47,7 +47,8 @@ class Rounds:
     def round(self, stage: str, task: Task, index: int, clip: float | None = None) -> Total | None:
         """One round of a training stage. None: it was paid for and lost."""
         cohorts = self.design.cohorts
-        instruction = self._instruction(stage, task, cohorts.of_round(index), index, clip)
+        cohort = self.federation.attending(cohorts.of_round(index))
+        instruction = self._instruction(stage, task, cohort, index, clip)
         self._charge([instruction], index)
         return self._sum(instruction, cohorts.of_round(index + 1))
 
@@ -58,6 +59,7 @@ class Rounds:
         cohorts = self.design.cohorts.census()
         if among is not None:
             cohorts = [tuple(s for s in cohort if s in among) for cohort in cohorts]
+        cohorts = [self.federation.attending(cohort) for cohort in cohorts]
         instructions = [self._instruction(stage, task, cohort, 0, clip) for cohort in cohorts]
         if self.design.private and self.state.cursor.round:
             self.progress.note(f"{stage}: a release was paid for and lost in the interruption.")
@@ -85,9 +87,29 @@ class Rounds:
             task=task,
         )
         try:
-            return self._federation.each(instruction, instruction.mechanism(model))
+            return self.federation.each(instruction, instruction.mechanism(model))
         except RoundLost as lost:
             raise StudyError(f"Evaluation failed: {lost}.") from lost
+
+    def pool(self, task: Score, cohort: tuple[str, ...], noise: Noise | None) -> None:
+        """Adds to `state.pooled`. As with any charge, that is on disk before anyone is asked."""
+        instruction = Instruction(
+            stage="evaluate",
+            cohort=cohort,
+            spec=self.model.spec,
+            weights=self.model.weights(),
+            task=task,
+            noise=noise,
+        )
+        mechanism, pooled = instruction.mechanism(self.model), Pooled(subjects=cohort)
+        if noise:
+            pooled = pooled.but(event=mechanism.event("evaluate", 0, 0))
+            self._save(pooled=self.state.pooled | {task.of: pooled})
+        if total := self._sum(instruction, ()):
+            count = len(total.subjects)
+            mean = min(max(0.5 + float(total.vector) / count, 0), 1)
+            pooled = pooled.but(mean=mean, noise=mechanism.deviation / count**0.5)
+            self._save(pooled=self.state.pooled | {task.of: pooled})
 
     def units(self, total: Total) -> float:
         """The public number by which a sum is divided."""
@@ -149,9 +171,10 @@ class Rounds:
 
     def _sum(self, instruction: Instruction, upcoming: Sequence[str]) -> Total | None:
         mechanism = instruction.mechanism(self.model)
+        upcoming = self.federation.attending(tuple(upcoming), wait=False)
         while True:
             try:
-                total = self._federation.sum(instruction, mechanism, upcoming)
+                total = self.federation.sum(instruction, mechanism, upcoming)
             except RoundLost as lost:
                 self._losses += 1
                 if self._losses >= _TRIES:

@@ -1,9 +1,7 @@
 """The files that a run leaves."""
 
 import csv
-import fcntl
 import io
-import os
 import tomllib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,9 +13,9 @@ import tomli_w
 
 from fedwear_common.errors import InputError
 from fedwear_common.record import Record
-from fedwear_common.settings import Settings
-from fedwear_common.storage import write_atomically
-from fedwear_server.checkpoint import Row
+from fedwear_common.settings import Settings, TaskName
+from fedwear_common.storage import exclusive, write_atomically
+from fedwear_server.checkpoint import Pooled, Row
 from fedwear_server.scores import Scores
 from fedwear_server.split import Split
 
@@ -73,6 +71,7 @@ class Metrics(Record):
     folds: int | None = None
     tasks: Scores
     validation: Scores | None = None
+    pooled: dict[TaskName, Pooled] | None = None
 
     def write(self, folder: Path) -> None:
         write_atomically(folder / METRICS_FILE, self.model_dump_json(indent=2, exclude_none=True))
@@ -106,14 +105,7 @@ def claimed(folder: Path) -> Iterator[None]:
     """Makes the folder, and keeps other runs out of it. The lock dies with the process."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        handle = os.open(folder, os.O_RDONLY)
     except OSError as error:
         raise InputError(f"{folder}: {error.strerror}. Choose another --out.") from error
-    try:
-        try:
-            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"{folder}: another run is using it. Wait for that one.") from None
+    with exclusive(folder, f"{folder}: another run is using it. Wait for that one."):
         yield
-    finally:
-        os.close(handle)

@@ -6,6 +6,7 @@ from dataclasses import astuple, dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from fedwear_common.learning.f1 import f1_scores
 from fedwear_common.record import Record
 
 
@@ -98,13 +99,6 @@ def pool_confusions(parts: Collection[Confusion]) -> Confusion:
 
 def pool_errors(parts: Iterable[Errors]) -> Errors:
     return Errors(*np.sum([astuple(part) for part in parts], 0).tolist())
-
-
-def f1_scores(counts: NDArray[np.int64]) -> tuple[float, float]:
-    """Weighted and macro F1. Macro is over the classes that occur or are predicted."""
-    support, predicted = counts.sum(1), np.append(counts.sum(0), 0)
-    f1 = 2 * np.append(counts.diagonal(), 0) / (support + predicted).clip(min=1)
-    return float(f1 @ support / support.sum()), float(f1[support + predicted > 0].mean())
 
 
 def _subject_activity(confusion: Confusion, common: str) -> SubjectActivity:

@@ -1,13 +1,14 @@
 """A study, from the first statistic to the scores."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from fedwear_common.learning.model import Model
 from fedwear_common.learning.model_file import Provenance
 from fedwear_common.privacy.events import Event
-from fedwear_server.checkpoint import Charge, Row
+from fedwear_common.settings import TaskName
+from fedwear_server.checkpoint import Charge, Pooled, Row
 from fedwear_server.design import Design
 from fedwear_server.federation import Federation
 from fedwear_server.progress import Phase, Progress
@@ -17,6 +18,7 @@ from fedwear_server.spending import noises, plan_budget, provenance
 from fedwear_server.stages.evaluation import evaluate
 from fedwear_server.stages.finetuning import finetuning_steps
 from fedwear_server.stages.heads import head_steps, label_steps
+from fedwear_server.stages.pooling import pool_scores
 from fedwear_server.stages.pretraining import pretraining_steps
 from fedwear_server.stages.statistics import channel_steps
 from fedwear_server.stages.step import Step
@@ -33,6 +35,7 @@ class Outcome:
     validation: Tallies
     charges: tuple[Charge, ...]
     inherited: Mapping[str, tuple[Event, ...]]
+    pooled: dict[TaskName, Pooled] = field(default_factory=dict)
 
 
 def plan(design: Design) -> list[Step]:
@@ -78,6 +81,7 @@ class Study:
             test=test,
             linear=evaluate(rounds, linear.model(), split.test) if linear else test,
             validation=evaluate(rounds, rounds.model, split.validation),
+            pooled=pool_scores(rounds),
             seconds=rounds.seconds,
             charges=rounds.state.charges,
             inherited=design.inherited,

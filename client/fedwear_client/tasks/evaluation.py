@@ -7,7 +7,8 @@ from torch import Tensor
 from fedwear_client.examples import chunks
 from fedwear_client.tasks.job import Job, Units, whole
 from fedwear_client.windows import UNLABELLED
-from fedwear_common.tasks import Evaluate
+from fedwear_common.learning.f1 import f1_scores
+from fedwear_common.tasks import FATIGUE_TOTALS, Evaluate, Score
 
 
 def _confusion(truth: Tensor, probabilities: Tensor) -> Tensor:
@@ -38,3 +39,23 @@ def evaluate(task: Evaluate, job: Job) -> Units:
         else:
             total += _errors(examples.targets[chunk], answers, float(model.scores.centre))
     yield whole(total)
+
+
+def own_scores(task: Evaluate, job: Job) -> dict[str, float]:
+    """Empty without labels."""
+    [[[total]]] = evaluate(task, job)
+    if not total.any():
+        return {}
+    if task.of == "activity":
+        counts = total.round().long().view(-1, len(job.model.spec.contract.classes)).numpy()
+        windows, right = int(counts.sum()), int(counts.trace())
+        return {"f1_weighted": f1_scores(counts)[0], "accuracy": right / windows}
+    sums = dict(zip(FATIGUE_TOTALS, (total / total[0]).tolist(), strict=False))
+    return {"mae": sums["absolute"], "baseline_mae": sums["baseline_absolute"]}
+
+
+def score(task: Score, job: Job) -> Units:
+    own = own_scores(Evaluate(of=task.of), job)
+    errors = own.get("mae", 0) + own.get("baseline_mae", 0)
+    value = own["mae"] / errors if errors else own.get("f1_weighted", 0.5)
+    yield whole(torch.tensor(value - 0.5, dtype=torch.float64))

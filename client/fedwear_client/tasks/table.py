@@ -17,6 +17,7 @@ _TASKS: dict[str, Callable[[Any, Job], Units]] = {
     "train": training.train,
     "gradient": gradients.gradient,
     "evaluate": evaluation.evaluate,
+    "score": evaluation.score,
 }
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from fedwear_common.learning.f1 import f1_scores
 from fedwear_common.learning.model import Model
 from fedwear_common.tasks import Evaluate
 from fedwear_server.rounds import Rounds
@@ -9,7 +10,6 @@ from fedwear_server.scores import (
     Confusion,
     Errors,
     Tallies,
-    f1_scores,
     pool_confusions,
     pool_errors,
 )
@@ -18,6 +18,7 @@ from fedwear_server.scores import (
 def evaluate(rounds: Rounds, model: Model, subjects: Sequence[str]) -> Tallies:
     """A subject with no labels for a task has no score for it."""
     activity, fatigue, classes = {}, {}, model.spec.contract.classes
+    subjects = rounds.federation.sharing(subjects)
     for task in model.spec.contract.tasks if subjects else ():
         for subject, vector in rounds.each(Evaluate(of=task), model, subjects).items():
             if task == "activity" and vector.sum() > 0.5:
