@@ -1,0 +1,70 @@
+from contextlib import suppress
+
+import pytest
+import tomli_w
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fedwear_common.errors import InputError
+from fedwear_common.layers import dotted, parse_assignment, read_layer, resolve
+from fedwear_common.options import chosen_settings
+from fedwear_common.recipes import RECIPES
+from fedwear_common.settings import Settings
+
+NAMES = list(dotted(Settings().model_dump()))
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize("privacy", [{}, {"privacy.epsilon": 2, "privacy.unit": "segment"}])
+def test_written_settings_read_back_the_same(tmp_path, recipe, privacy):
+    settings = resolve({"recipe": recipe, **privacy})
+    (tmp_path / "s.toml").write_text(tomli_w.dumps(settings.model_dump(exclude_none=True)))
+    assert resolve(read_layer(tmp_path / "s.toml")) == settings
+
+
+def test_flags_beat_overrides_which_beat_the_file_which_beats_the_recipe(tmp_path):
+    file = tmp_path / "study.toml"
+    file.write_text('recipe = "paper"\nseed = 1\n[pretrain]\nrounds = 2\nbatch = 9', "utf-8-sig")
+    settings = resolve(chosen_settings({"seed": 7}, file, ["seed=5", "pretrain.rounds=3"]))
+    pretrain = settings.pretrain
+    assert (settings.seed, pretrain.rounds, pretrain.batch, pretrain.rate) == (7, 3, 9, 0.1)
+
+
+@pytest.mark.parametrize(
+    ("typed", "subjects"),
+    [("1,6", ("1", "6")), ("[1, 6]", ("1", "6")), ("7", ("7",)), ("007", ("007",)), ("none", ())],
+)
+def test_lists_are_read_as_people_type_them(typed, subjects):
+    assert resolve(parse_assignment(f"data.test_subjects={typed}")).data.test_subjects == subjects
+
+
+@pytest.mark.parametrize(
+    ("chosen", "message"),
+    [
+        ({"pretrain.round": 1}, "Did you mean pretrain.rounds"),
+        ({"pretrain.rate": -1}, "pretrain.rate = -1"),
+        ({"privacy.epsilon": float("nan")}, "privacy.epsilon"),
+        ({"recipe": "slow"}, "recipe"),
+        ({"privacy.unit": "segment"}, "add --epsilon"),
+        ({"privacy.epsilon": 1, "federation.secure_sum": False}, "needs the secure sum"),
+        ({"data.folds": 5, "data.test_subjects": "1"}, "--folds or --test-subjects"),
+    ],
+)
+def test_a_bad_setting_is_named(chosen, message):
+    with pytest.raises(InputError, match=message):
+        resolve(chosen)
+
+
+@given(
+    st.sampled_from(NAMES),
+    st.text(max_size=12) | st.sampled_from(["[[1]]", "{a=1}", "inf", "0", "true"]),
+)
+def test_any_assignment_gives_settings_or_one_clear_error(name, value):
+    with suppress(InputError):
+        assert isinstance(resolve(parse_assignment(f"{name}={value}")), Settings)
+
+
+def test_a_deeply_nested_file_is_refused(tmp_path):
+    (tmp_path / "deep.toml").write_text("a = " + "[" * 100_000)
+    with pytest.raises(InputError, match=r"deep\.toml"):
+        read_layer(tmp_path / "deep.toml")

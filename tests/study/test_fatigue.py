@@ -1,0 +1,60 @@
+import pandas as pd
+import pytest
+
+import fedwear
+from fedwear_common.errors import InputError
+
+FATIGUE = {
+    "data.source": "synthetic:15",
+    "data.sensors": "acc,ppg,eda",
+    "data.tasks": "fatigue",
+    "pretrain.rounds": 0,
+}
+
+
+def test_fatigue_comes_from_physiology(study):
+    every = study(FATIGUE).metrics.tasks.fatigue
+    motion = study(FATIGUE | {"data.sensors": "acc"}).metrics.tasks.fatigue
+    assert every.mae < every.baseline_mae / 2
+    assert every.beats_baseline
+    assert 1.5 * every.mae < motion.mae < 1.2 * motion.baseline_mae
+
+
+def test_a_cutoff_makes_it_fatigued_or_not(study):
+    fatigue = study(FATIGUE | {"fatigue.cutoff": 5}).metrics.tasks.fatigue
+    assert fatigue.accuracy > 0.8 > fatigue.baseline_accuracy
+
+
+def test_both_tasks_train_together_under_subject_level_privacy(study):
+    private = {"data.source": "synthetic:24", "data.tasks": None, "privacy.epsilon": 30}
+    results = study(FATIGUE | private | {"privacy.linear.rounds": 15})
+    tasks = results.metrics.tasks
+    assert results.privacy.epsilon <= 30
+    assert tasks.activity.f1_weighted > 0.6
+    assert tasks.fatigue.mae < 0.75 * tasks.fatigue.baseline_mae
+    with pytest.raises(InputError, match="spans many segments"):
+        study(FATIGUE | {"privacy.epsilon": 1, "privacy.unit": "segment"})
+
+
+@pytest.mark.parametrize("recipe", ["fast", "multimodal"])
+def test_subjects_without_a_sensor_or_labels_take_part(study, write_cohort, tmp_path, recipe):
+    def lacking(name, table):
+        return table.drop(columns="ppg") if name == "subject_02" else table
+
+    folder = write_cohort(tmp_path, 7, ("acc", "ppg", "eda"), lacking)
+    for task in "activity", "fatigue":
+        labels = pd.read_csv(path := folder / "train" / f"{task}_labels.csv")
+        partly = (labels.subject == "subject_04") & (labels[task] != labels[task][0])
+        labels[(labels.subject != "subject_03") & ~partly].to_csv(path, index=False)
+    unset = {"data.sensors": None, "data.tasks": None}
+    results = study(unset | {"data.source": str(folder), "recipe": recipe})
+    assert results.config.settings.data.sensors == ("acc", "ppg", "eda")
+    assert {row.subjects for row in results.histories[0]} == {6}
+    assert results.metrics.tasks.activity.f1_weighted > 0.7
+    predicted = fedwear.predict(results.folder, folder / "raw" / "subject_05.csv")
+    assert predicted.fatigue[predicted.end > 30].notna().all()
+
+
+def test_under_privacy_nothing_about_labels_is_read_from_the_data(study, write_cohort, tmp_path):
+    with pytest.raises(InputError, match=r"data\.window.*data\.classes"):
+        study({"data.source": str(write_cohort(tmp_path)), "privacy.epsilon": 8})
