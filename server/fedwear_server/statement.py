@@ -91,7 +91,7 @@ class Statement(Record):
             epsilon=largest(spends, guarantee),
             epsilon_all_folds=largest(together.values(), guarantee) if len(models) > 1 else None,
             other_views={name: e if isfinite(e) else None for name, e in views.items()},
-            stages=_stages(max(subjects.values(), key=price, default=()), guarantee),
+            stages=stage_spends(max(subjects.values(), key=price, default=()), guarantee),
             subjects={name: Spend(epsilon=price(e), events=e) for name, e in subjects.items()},
         )
 
@@ -111,7 +111,7 @@ def _views(guarantee: Guarantee) -> dict[str, Guarantee]:
     return views
 
 
-def _stages(events: Sequence[Event], guarantee: Guarantee) -> dict[str, StageSpend]:
+def stage_spends(events: Sequence[Event], guarantee: Guarantee) -> dict[str, StageSpend]:
     stages = {}
     for stage in dict.fromkeys(event.stage for event in events):
         own = merge(event for event in events if event.stage == stage)

@@ -23,14 +23,14 @@ def stage_table(privacy: Statement, shares: Mapping[str, float] | None = None) -
     rows = []
     for stage in dict.fromkeys([*Shares.model_fields, *privacy.stages]):
         share = [f"{shares.get(stage, 0):.0%}"] if shares else []
-        figures = "0", "-", "-", "nothing"
+        figures = "nothing", "0", "-", "-"
         if own := privacy.stages.get(stage):
             noise, rate = f"{own.noise_multiplier:.3f}", f"{own.sample_rate:g}"
-            figures = f"{own.steps:,}", noise, rate, spent(own.epsilon)
+            figures = spent(own.epsilon), f"{own.steps:,}", noise, rate
         rows.append((stage_name(stage), *share, *figures))
-    headings = ["Stage", *["Share"] * bool(shares), "Releases", "Noise multiplier", "Sample rate"]
-    total = "Total", *[""] * (len(headings) - 1), spent(privacy.epsilon)
-    return Table((*headings, "Epsilon"), rows, total)
+    headings = "Epsilon", "Releases", "Noise multiplier", "Sample rate"
+    total = "Total", *[""] * bool(shares), spent(privacy.epsilon), "", "", ""
+    return Table(("Stage", *["Share"] * bool(shares), *headings), rows, total)
 
 
 def view_table(privacy: Statement) -> Table:
@@ -43,7 +43,7 @@ def view_table(privacy: Statement) -> Table:
     if privacy.epsilon_all_folds is not None:
         views[f"{unit}, if every fold's model is released"] = privacy.epsilon_all_folds
     rows = [(name, spent(epsilon), strength(epsilon)) for name, epsilon in views.items()]
-    return Table(("What is hidden", "Epsilon", "Protection"), [*rows])
+    return Table(("What is hidden", "Epsilon", "Protection"), list(rows))
 
 
 def people_table(privacy: Statement) -> Table:

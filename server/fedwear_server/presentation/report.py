@@ -62,11 +62,8 @@ def _confusion(activity: Activity) -> Iterator[tuple[str | None, list[tuple[int,
 
 def _growth(results: "Results") -> Chart | None:
     lines = [
-        Line(
-            f"{wording.counted(len(line.subjects), 'subject')}: {wording.some(line.subjects, 4)}",
-            line.points,
-        )
-        for line in results.timelines
+        Line(f"Subject{'s' * (len(names) > 1)} {wording.some(names, 4)}", points)
+        for names, points in ((line.subjects, line.points) for line in results.timelines)
     ]
     budget = results.privacy.budget
     return Chart.of("Epsilon by person over the rounds", "Round", lines, budget) if lines else None

@@ -1,7 +1,7 @@
 """The sentences and figures that the terminal and the report share."""
 
 from collections.abc import Sequence
-from decimal import ROUND_CEILING, Decimal
+from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 
 from fedwear_server.run_folder import Config, Metrics
 from fedwear_server.scores import Activity, Fatigue
@@ -38,12 +38,14 @@ def duration(seconds: float) -> str:
     return f"{minutes} min {seconds} s" if minutes else f"{seconds} s"
 
 
+def rounded(epsilon: float, *, up: bool) -> str:
+    places = Decimal("1" if epsilon >= 100 else "0.01" if epsilon >= 0.1 else "0.001")
+    return f"{Decimal(f'{epsilon:.9f}').quantize(places, ROUND_CEILING if up else ROUND_FLOOR):,}"
+
+
 def spent(epsilon: float | None) -> str:
     """Rounded up, so that what is shown still holds."""
-    if epsilon is None or epsilon > 1e6:
-        return "over a million"
-    places = Decimal("1" if epsilon >= 100 else "0.01" if epsilon >= 0.1 else "0.001")
-    return f"{Decimal(f'{epsilon:.9f}').quantize(places, ROUND_CEILING):,}"
+    return "unbounded" if epsilon is None else rounded(epsilon, up=True)
 
 
 def scope(metrics: Metrics, subjects: int) -> str:

@@ -1,0 +1,1 @@
+"""A privacy budget before a run, and what was spent after it."""

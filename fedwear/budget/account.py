@@ -1,0 +1,155 @@
+"""What a run or a device has spent, derived from its events."""
+
+from collections.abc import Sequence
+from math import isclose, isfinite
+from pathlib import Path
+from typing import Literal
+from urllib.parse import unquote
+
+from rich.console import Group, RenderableType
+
+from fedwear_client.ledger import Ledger
+from fedwear_client.policy import Policy
+from fedwear_common.errors import InputError, Refusal
+from fedwear_common.privacy.accounting import Guarantee, epsilon
+from fedwear_common.privacy.events import Event
+from fedwear_server.checkpoint import CHECKPOINT_FILE
+from fedwear_server.presentation import wording
+from fedwear_server.presentation.console import drawn, line
+from fedwear_server.presentation.privacy import people_table, stage_table, view_table
+from fedwear_server.run_folder import CONFIG_FILE, Config, fold_folder
+from fedwear_server.statement import PRIVACY_FILE, Events, Statement
+
+_POLICY_FILE, _LEDGER_FILE, _DEVICES = "policy.toml", "ledger.sqlite", "devices"
+
+
+class Account(Statement):
+    """`left` is a device's budget less its epsilon."""
+
+    kind: Literal["run", "unfinished run", "device"]
+    left: float | None = None
+    notes: tuple[str, ...] = ()
+
+
+def account(path: Path) -> Account:
+    """`path` is a run folder or its `privacy.json`, a device's folder, or a ledger."""
+    if path.is_file():
+        return _finished(path) if path.suffix == ".json" else _device(path)
+    if (path / PRIVACY_FILE).exists():
+        return _finished(path / PRIVACY_FILE)
+    if (path / CONFIG_FILE).exists():
+        return _unfinished(path)
+    if (path / _POLICY_FILE).exists() or (path / _LEDGER_FILE).exists():
+        return _device(path / _LEDGER_FILE)
+    cause = "it holds no run and no ledger" if path.exists() else "it does not exist"
+    raise InputError(f"{path}: {cause}. Name a run folder, a device's folder or a ledger file.")
+
+
+def _finished(file: Path) -> Account:
+    stored = Statement.read(file)
+    blank = Account(kind="run", **dict(stored))
+    if stored.guarantee is None:
+        return blank
+    models, notes = [stored], []
+    if stored.epsilon_all_folds is not None:
+        count = len(Config.read(file.parent).origin.splits)
+        models = [Statement.read(fold_folder(file.parent, i) / PRIVACY_FILE) for i in range(count)]
+    events = [{name: own.events for name, own in model.subjects.items()} for model in models]
+    derived = _priced(blank, events, stored.guarantee, file)
+    if not isclose(derived.epsilon or 0, stored.epsilon or 0, rel_tol=0.01):
+        notes.append(f"{file.name} states epsilon {stored.epsilon}, which its events do not give.")
+    return derived.but(notes=tuple(notes))
+
+
+def _unfinished(run: Path) -> Account:
+    config = Config.read(run)
+    privacy, splits = config.settings.privacy, config.origin.splits
+    blank = Account(
+        kind="unfinished run",
+        synthetic=config.origin.synthetic,
+        secure_sum=config.settings.federation.secure_sum,
+        notes=("This run has not finished.",),
+    )
+    if privacy.epsilon is None:
+        return blank
+    window = config.settings.data.window or 0.0
+    guarantee, models = Guarantee(privacy.unit, privacy.trust, privacy.delta, window), []
+    for index, split in enumerate(splits):
+        folder = fold_folder(run, index) if len(splits) > 1 else run
+        ledgers = {unquote(file.stem): file for file in (folder / _DEVICES).glob("*.sqlite")}
+        if ledgers or (folder / CHECKPOINT_FILE).exists():
+            if missing := [name for name in split.train if name not in ledgers]:
+                raise InputError(
+                    f"{folder / _DEVICES}: it has no ledger of subject {missing[0]!r}. Restore "
+                    "it, or in a deployment, run this command on that device's folder."
+                )
+            guarantee = Policy.read(folder / _DEVICES / _POLICY_FILE).guarantee
+        models.append({name: _events(ledgers[name]) for name in split.train if ledgers})
+    notes = ("This run has not finished. These figures are from its devices' ledgers so far.",)
+    blank = blank.but(budget=privacy.epsilon, colluders=privacy.colluders, notes=notes)
+    return _priced(blank, models, guarantee, run)
+
+
+def _device(ledger: Path) -> Account:
+    events, beside = _events(ledger), ledger.with_name(_POLICY_FILE)
+    model, blank = [{unquote(ledger.stem): events}], Account(kind="device")
+    if not beside.exists():
+        usual = Policy()
+        if events:
+            last = events[-1]
+            usual = usual.but(
+                unit=last.unit, trust=last.trust, segment_seconds=last.segment_seconds
+            )
+        note = f"No {_POLICY_FILE} lies beside it, so it is priced in its own unit and trust."
+        return _priced(blank.but(notes=(note,)), model, usual.guarantee, ledger)
+    policy, notes = Policy.read(beside), []
+    priced = _priced(blank, model, policy.guarantee, ledger) if policy.private or events else blank
+    if policy.share_score:
+        notes.append("The policy shares this device's own score, outside the budget.")
+    if not policy.private:
+        notes.append(
+            "The policy allows studies without DP, which no ledger records. Its budget does not "
+            "bind, and after such a study no epsilon holds."
+        )
+    return priced.but(
+        secure_sum=policy.require_masks,
+        colluders=policy.colluders,
+        budget=policy.epsilon if policy.private else None,
+        left=max(0.0, policy.epsilon - (priced.epsilon or 0)) if policy.private else None,
+        notes=tuple(notes),
+    )
+
+
+def _events(ledger: Path) -> tuple[Event, ...]:
+    try:
+        return Ledger(ledger).events()
+    except Refusal as refusal:
+        raise InputError(f"{refusal}. Name a device's ledger, in a writable folder.") from refusal
+
+
+def _priced(blank: Account, models: Sequence[Events], guarantee: Guarantee, path: Path) -> Account:
+    spends = {events for model in models for events in model.values()}
+    if not all(isfinite(epsilon(events, guarantee)) for events in spends):
+        raise InputError(
+            f"{path}: its epsilon for the {guarantee.unit} unit and {guarantee.trust} trust is too "
+            "large to bound. Check that these are the terms under which it was charged."
+        )
+    return blank.priced(models, guarantee)
+
+
+def render(account: Account) -> RenderableType:
+    parts: list[RenderableType] = [line(note, "yellow") for note in account.notes]
+    parts.append(line(wording.privacy_line(account), "bold"))
+    if account.left is not None:
+        left = wording.rounded(account.left, up=False)
+        parts.append(line(f"Of the policy's budget of {account.budget:g}, {left} is left."))
+    elif account.budget:
+        parts.append(line(f"The budget is {account.budget:g}."))
+    if account.stages:
+        tables = [stage_table(account), view_table(account)]
+        tables += [people_table(account)] * (account.kind != "device")
+        for table in tables:
+            parts += [line(""), drawn(table, "the output of --json")]
+    if account.synthetic:
+        parts.append(line(wording.SYNTHETIC, "yellow"))
+    return Group(*parts)

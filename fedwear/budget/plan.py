@@ -1,0 +1,130 @@
+"""The noise that a study would use, without running it or downloading anything."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from rich.console import Group, RenderableType
+
+from fedwear_common.errors import InputError
+from fedwear_common.layers import resolve
+from fedwear_common.privacy.mechanism import MAX_SEGMENTS
+from fedwear_common.recipes import Layer
+from fedwear_server.presentation import wording
+from fedwear_server.presentation.console import drawn, line
+from fedwear_server.presentation.privacy import stage_table, view_table
+from fedwear_server.statement import Events, Statement, stage_spends
+from fedwear_server.study import Study
+from fedwear_simulation.datasets import motionsense
+from fedwear_simulation.datasets.catalogue import open_dataset
+from fedwear_simulation.datasets.dataset import Dataset, Protocols
+from fedwear_simulation.datasets.synthetic import Synthetic
+from fedwear_simulation.simulation import Simulation
+
+_EVERYONE_TRAINS = {"data.folds": None, "data.test_subjects": (), "data.validation_subjects": ()}
+_MOTIONSENSE_SUBJECTS = 24
+
+
+class Plan(Statement):
+    """The most that anyone would be charged. `stages` leaves out what `--from` carries, and with
+    folds it is of the first. `subjects` is empty."""
+
+    data: str | None
+    training_subjects: int
+    cohort: int
+    tasks: tuple[str, ...]
+    shares: dict[str, float]
+    carries_earlier_run: bool
+
+
+@dataclass(frozen=True)
+class _StandIn(Synthetic):
+    """Numbered subjects with another data set's public facts. No plan reads a recording."""
+
+    protocols: Protocols = field(default_factory=Protocols)
+
+
+def plan(chosen: Layer, subjects: int | None = None) -> Plan:
+    """With `subjects`, for that many training subjects and no data."""
+    if chosen.get("privacy.epsilon") is None:
+        raise InputError("There is no budget to plan. Add --epsilon, as in --epsilon 8.")
+    settings = resolve(chosen)
+    carries = bool(settings.initial.run) and not settings.initial.public
+    if subjects is None:
+        simulation = Simulation.plan(chosen, None, open_data=_without_download)
+    elif carries:
+        raise InputError("--from carries what named subjects spent. Give --data, not --subjects.")
+    else:
+        usual = motionsense.MotionSense("", "", {}).protocols
+        fatigue = settings.fatigue.range or settings.fatigue.cutoff is not None
+        # As on users' own data: a range of scores and no classes means fatigue alone.
+        classes = None if fatigue and settings.data.tasks is None else usual.classes
+        nobody = _StandIn(subjects, replace(usual, classes=classes))
+        simulation = Simulation.plan(
+            {**chosen, **_EVERYONE_TRAINS}, None, open_data=lambda _: nobody
+        )
+
+    dataset, study = simulation.dataset, simulation.studies[0]
+    design, privacy = study.design, settings.privacy
+    shares = {stage: getattr(privacy.shares, stage) for stage in study.budget}
+    real = not isinstance(dataset, _StandIn)
+    priced = Plan(
+        data=dataset.name if real else None if subjects else "MotionSense",
+        synthetic=real and dataset.synthetic,
+        secure_sum=settings.federation.secure_sum,
+        budget=privacy.epsilon,
+        colluders=privacy.colluders,
+        training_subjects=len(design.split.train),
+        cohort=design.cohorts.size,
+        tasks=design.spec.contract.tasks,
+        shares={stage: share / sum(shares.values()) for stage, share in shares.items()},
+        carries_earlier_run=carries,
+    ).priced(list(_models(simulation.studies)), design.guarantee)
+    # A whole person's figure follows from how much they recorded, which a plan does not know.
+    views = {name: e for name, e in priced.other_views.items() if name != "subject"}
+    stages = stage_spends(list(study.budget.values()), design.guarantee)
+    return priced.but(stages=stages, other_views=views, subjects={})
+
+
+def _without_download(name: str | None) -> Dataset:
+    if name not in (None, "motionsense"):
+        return open_dataset(name)
+    trials = dict.fromkeys(Synthetic(_MOTIONSENSE_SUBJECTS).subjects, ())
+    return _StandIn(_MOTIONSENSE_SUBJECTS, motionsense.MotionSense("", "", {**trials}).protocols)
+
+
+def _models(studies: list[Study]) -> Iterator[Events]:
+    """Each model's events, for one subject of each kind, who recorded without end."""
+    roles = [(study.design.inherited, set(study.design.split.train)) for study in studies]
+    everyone = {name for inherited, train in roles for name in (*inherited, *train)}
+    kinds = {tuple((past.get(n, ()), n in train) for past, train in roles) for n in everyone}
+    for fold, study in enumerate(studies):
+        planned = tuple(
+            event.but(segments=MAX_SEGMENTS, groups=0) if event.segments else event
+            for event in study.budget.values()
+        )
+        yield {str(n): kind[fold][0] + planned * kind[fold][1] for n, kind in enumerate(kinds)}
+
+
+def render(plan: Plan) -> RenderableType:
+    people = wording.counted(plan.training_subjects, "training subject")
+    first = " in the first fold" if plan.epsilon_all_folds is not None else ""
+    notes = ["Stages combine to less than their sum."]
+    if plan.carries_earlier_run:
+        notes.append("The total includes what the run at --from already cost.")
+    if plan.segment_seconds:
+        notes.append("A whole person's figure depends on how much they recorded: see the report.")
+    if plan.synthetic:
+        notes.append("This plan is for synthetic data.")
+    return Group(
+        line(f"A budget of {plan.budget:g} at {wording.terms(plan)}", "bold"),
+        line(
+            f"{f'{plan.data}: ' if plan.data else ''}{people}{first}, {plan.cohort} in a round. "
+            f"Tasks: {', '.join(plan.tasks) or 'none'}."
+        ),
+        line(""),
+        drawn(stage_table(plan, plan.shares)),
+        line(""),
+        drawn(view_table(plan)),
+        line(""),
+        *map(line, notes),
+    )
