@@ -6,13 +6,18 @@ from typing import TYPE_CHECKING
 from fedwear_common.errors import InputError, StudyError
 
 if TYPE_CHECKING:
+    from fedwear.personalising import personalize
     from fedwear.prediction import predict
     from fedwear.simulating import simulate
 
-__all__ = ["InputError", "StudyError", "predict", "simulate"]
+__all__ = ["InputError", "StudyError", "personalize", "predict", "simulate"]
 
 # Loaded on first use, so that `fedwear --help` does not wait for torch.
-_HOMES = {"predict": "fedwear.prediction", "simulate": "fedwear.simulating"}
+_HOMES = {
+    "personalize": "fedwear.personalising",
+    "predict": "fedwear.prediction",
+    "simulate": "fedwear.simulating",
+}
 
 
 def __getattr__(name: str) -> object:

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from fedwear.cli import budget, data, predict, simulate
+from fedwear.cli import audit, budget, data, personalize, predict, simulate
 from fedwear_common.errors import InputError, StudyError
 
 app = typer.Typer(
@@ -16,6 +16,8 @@ app = typer.Typer(
 )
 app.command()(simulate.simulate)
 app.command()(predict.predict)
+app.command()(personalize.personalize)
+app.command()(audit.audit)
 app.add_typer(data.app, name="data")
 app.add_typer(budget.app, name="budget")
 

@@ -1,0 +1,61 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import fedwear
+from fedwear_common.learning.model_file import load_model
+from fedwear_common.signals.sensors import Preparation
+from fedwear_simulation.datasets.catalogue import open_dataset
+
+
+@pytest.fixture(scope="module")
+def person():
+    """The unseen subject's recordings, a label on each row."""
+    own = open_dataset("synthetic:5").load("5", Preparation(sensors=("acc",), rate=50))
+    table = pd.DataFrame(own.signal, columns=["acc_x", "acc_y", "acc_z"]).assign(activity="")
+    for first, stop, value in zip(
+        own.activity.first, own.activity.stop, own.activity.value, strict=True
+    ):
+        table.loc[first : stop - 1, "activity"] = own.classes[int(value)]
+    return table.assign(timestamp=np.arange(len(table)) / 50)
+
+
+def accuracy(model, table, path):
+    table.to_csv(path, index=False)
+    answers = fedwear.predict(model, path)
+    truth = table.activity.to_numpy()[((answers.start + answers.end) * 25).astype(int)]
+    return (answers.activity == truth)[truth != ""].mean()
+
+
+def test_a_few_labelled_minutes_help_on_other_recordings(usual, person, tmp_path):
+    early, late = person[: len(person) // 2], person[len(person) // 2 :]
+    early.to_csv(tmp_path / "early.csv", index=False)
+    done = fedwear.personalize(usual.folder, tmp_path / "early.csv", tmp_path / "mine")
+    before, after = (accuracy(m, late, tmp_path / "late.csv") for m in (usual.folder, done.folder))
+    assert after > before + 0.05
+    assert json.loads((done.folder / "privacy.json").read_text())["epsilon"] is None
+    with pytest.raises(fedwear.InputError, match="never overwritten"):
+        fedwear.personalize(usual.folder, tmp_path / "early.csv", done.folder)
+
+
+def test_classes_that_were_not_labelled_are_kept(usual, person, tmp_path):
+    shared = load_model(usual.folder)[0]
+    classes = shared.spec.contract.classes
+    renamed = dict.fromkeys(classes[3:], "") | {classes[2]: "juggling"}
+    person.replace({"activity": renamed}).to_csv(tmp_path / "some.csv", index=False)
+    done = fedwear.personalize(usual.folder, tmp_path / "some.csv", tmp_path / "mine")
+    old, new = (m.heads["activity"].layers[0].weight for m in (shared, load_model(done.folder)[0]))
+    assert (done.kept, done.unknown) == (classes[2:], ("juggling",))
+    assert torch.equal(old[2:], new[2:])
+    assert not torch.equal(old[:2], new[:2])
+    torch.testing.assert_close(old[:2].sum(0), new[:2].sum(0))
+
+
+def test_a_recording_without_labels_is_refused(usual, person, tmp_path):
+    person.drop(columns="activity").to_csv(tmp_path / "bare.csv", index=False)
+    with pytest.raises(fedwear.InputError, match=r"bare\.csv.*two or more"):
+        fedwear.personalize(usual.folder, tmp_path / "bare.csv", tmp_path / "mine")
+    assert not (tmp_path / "mine").exists()
