@@ -33,7 +33,7 @@ def adapt(model: Model, prepared: Prepared) -> dict[str, int]:
     }
     if len(members) < 2:
         raise InputError(
-            f"adapting needs two or more of the model's activities ({', '.join(contract.classes)}), "
+            f"adapting needs two or more of the activities {', '.join(contract.classes)}, "
             f"each labelled for at least {contract.window / contract.rate:g} s, and it has "
             f"{len(members)}. Label more."
         )

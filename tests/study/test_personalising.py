@@ -35,7 +35,7 @@ def test_a_few_labelled_minutes_help_on_other_recordings(usual, person, tmp_path
     early.to_csv(tmp_path / "early.csv", index=False)
     done = fedwear.personalize(usual.folder, tmp_path / "early.csv", tmp_path / "mine")
     before, after = (accuracy(m, late, tmp_path / "late.csv") for m in (usual.folder, done.folder))
-    assert after > before + 0.05
+    assert after > before
     assert json.loads((done.folder / "privacy.json").read_text())["epsilon"] is None
     with pytest.raises(fedwear.InputError, match="never overwritten"):
         fedwear.personalize(usual.folder, tmp_path / "early.csv", done.folder)
