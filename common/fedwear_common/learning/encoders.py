@@ -109,16 +109,21 @@ class AlongGravity(nn.Module):
 def _strided(channels: int) -> list[nn.Module]:
     layers: list[nn.Module] = []
     for filters, kernel in (32, 9), (64, 5), (64, 5), (96, 5):
-        layers += [TimeConv(channels, filters, kernel, 2, kernel // 2), Normalise(), nn.ReLU()]
+        layers += [TimeConv(channels, filters, kernel, 2, kernel // 2), Normalise(), nn.ReLU(True)]
         channels = filters
     return [*layers, OverTime(mean=True, maximum=True)]
 
 
 def _separable(channels: int) -> list[nn.Module]:
     """Depthwise-separable convolutions (Howard et al. 2017): an eighth of `strided`."""
-    layers: list[nn.Module] = [TimeConv(channels, 24, 9, 2, 4), Normalise(), nn.ReLU()]
+    layers: list[nn.Module] = [TimeConv(channels, 24, 9, 2, 4), Normalise(), nn.ReLU(True)]
     for inputs, filters in (24, 40), (40, 48), (48, 64):
-        layers += [Depthwise(inputs, 7), TimeConv(inputs, filters, 1, 1, 0), Normalise(), nn.ReLU()]
+        layers += [
+            Depthwise(inputs, 7),
+            TimeConv(inputs, filters, 1, 1, 0),
+            Normalise(),
+            nn.ReLU(True),
+        ]
     return [*layers, OverTime(mean=True, maximum=True)]
 
 
@@ -134,7 +139,7 @@ def _paper(channels: int) -> list[nn.Module]:
 def _pooled(channels: int) -> list[nn.Module]:
     layers: list[nn.Module] = []
     for filters, kernel in (64, 7), (128, 5), (128, 3):
-        layers += [TimeConv(channels, filters, kernel, 1, kernel // 2), Normalise(), nn.ReLU()]
+        layers += [TimeConv(channels, filters, kernel, 1, kernel // 2), Normalise(), nn.ReLU(True)]
         layers.append(Halve())
         channels = filters
     return [*layers[:-1], OverTime(mean=True, maximum=False), nn.Linear(channels, 64)]

@@ -17,8 +17,8 @@ _QUANTILES = (0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 0.97)
 
 
 def length(vectors: Tensor) -> Tensor:
-    lengths: Tensor = torch.linalg.vector_norm(vectors, dim=-1)
-    return lengths
+    """Several times faster than `vector_norm`, which is slow over an axis of three."""
+    return (vectors * vectors).sum(-1).sqrt()
 
 
 def gravity(acc: Tensor) -> Tensor:
