@@ -42,7 +42,7 @@ def timelines(outcome: Outcome, guarantee: Guarantee) -> tuple[Timeline, ...]:
     sampled = any(charge.event.sample_rate < 1 for charge in charges)
     stages = [charge.event.stage for charge in charges]
     marks = {i for i in range(1, len(stages)) if stages[i] != stages[i - 1]}
-    marks |= {*_spread(range(len(charges) + 1), 4 if sampled else 12)}
+    marks |= {*_spread(range(len(charges) + 1), 3 if sampled else 12)}
     return tuple(
         Timeline(tuple(names), tuple((n, price(spend(names[0], n))) for n in sorted(marks)))
         for names in _spread(list(alike.values()), 2 if sampled else _MOST_LINES)

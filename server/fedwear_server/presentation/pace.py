@@ -41,7 +41,7 @@ class Pace:
     @property
     def fraction(self) -> float:
         left = sum(rounds * phase.cost for (_, phase), rounds in self._left().items())
-        return 1 - left / (self._studies * self._cost)
+        return max(0, 1 - left / (self._studies * self._cost))
 
     @property
     def seconds_left(self) -> float | None:
