@@ -19,6 +19,7 @@ BEGIN;
 PRAGMA application_id = {_APPLICATION};
 PRAGMA user_version = {_FORMAT};
 CREATE TABLE charges (at TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP, event TEXT NOT NULL);
+CREATE TABLE plain (at TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP, own_score INTEGER NOT NULL);
 CREATE TABLE tally (checksum INTEGER NOT NULL);
 INSERT INTO tally VALUES (0);
 CREATE TRIGGER no_refund BEFORE DELETE ON charges BEGIN SELECT RAISE(ABORT, 'no refunds'); END;
@@ -72,6 +73,17 @@ class Ledger:
             ):
                 raise Refusal("budget", f"this round would take epsilon past {budget:g}")
             _append(database, event)
+
+    def note_plain(self, *, own_score: bool) -> None:
+        """Records an answer without noise, which no epsilon describes."""
+        with self._locked() as database:
+            self._read(database)
+            database.execute("INSERT INTO plain (own_score) VALUES (?)", [own_score])
+
+    def count_plain(self, *, own_score: bool) -> int:
+        with self._locked() as database:
+            rows = database.execute("SELECT count(*) FROM plain WHERE own_score = ?", [own_score])
+            return int(rows.fetchone()[0])
 
     @contextmanager
     def _locked(self) -> Iterator[sqlite3.Connection]:

@@ -104,13 +104,14 @@ def _device(ledger: Path) -> Account:
         return _priced(blank.but(notes=(note,)), model, usual.guarantee, ledger)
     policy, notes = Policy.read(beside), []
     priced = _priced(blank, model, policy.guarantee, ledger) if policy.private or events else blank
-    if policy.share_score:
-        notes.append("The policy shares this device's own score, outside the budget.")
+    scores, rounds = (Ledger(ledger).count_plain(own_score=own) for own in (True, False))
+    if policy.share_score or scores:
+        notes.append(f"Own scores are shared outside the budget. Shared so far: {scores}.")
     if not policy.private:
-        notes.append(
-            "The policy allows studies without DP, which no ledger records. Its budget does not "
-            "bind, and after such a study no epsilon holds."
-        )
+        notes.append("The policy allows studies without DP, so its budget does not bind.")
+    if rounds:
+        notes.append(f"Answers sent without noise: {rounds}. No epsilon holds for this device.")
+        return blank.but(secure_sum=policy.require_masks, notes=tuple(notes))
     return priced.but(
         secure_sum=policy.require_masks,
         colluders=policy.colluders,

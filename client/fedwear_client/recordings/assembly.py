@@ -16,8 +16,9 @@ from fedwear_client.recordings.labels import Intervals, Label, place, read_label
 from fedwear_client.recordings.prepared import Prepared, Spans
 from fedwear_client.recordings.reading import LABELS, Reading, read_recording
 from fedwear_client.recordings.resampling import Pieces, hold
-from fedwear_client.recordings.subjects import Recording, Subject, natural
+from fedwear_client.recordings.subjects import Recording, Subject
 from fedwear_common.errors import InputError
+from fedwear_common.names import natural
 from fedwear_common.record import Record
 from fedwear_common.signals.sensors import Preparation
 

@@ -11,6 +11,7 @@ from fedwear_client.recordings.cells import tidy
 from fedwear_client.recordings.columns import plain, quantity_of_file
 from fedwear_client.recordings.files import File, list_archive, list_files, stem
 from fedwear_common.errors import InputError
+from fedwear_common.names import natural
 
 LABEL_TABLES = {"activitylabels": "activity", "fatiguelabels": "fatigue"}
 _OUTPUTS = ("processed", "models")
@@ -54,12 +55,6 @@ class Cohort:
     subjects: dict[str, Subject]
     label_tables: tuple[File, ...]
     ignored: tuple[File, ...]
-
-
-def natural(name: str) -> tuple[list[str | int], str]:
-    """A sort key under which s2 comes before s10."""
-    parts = re.split(r"([0-9]{1,18})", name.casefold())
-    return [int(part) if i % 2 else part for i, part in enumerate(parts)], name
 
 
 def match_key(name: str) -> str:

@@ -129,5 +129,6 @@ def _standing(results: Results) -> Iterator[RenderableType]:
     tasks = results.metrics.tasks
     if results.privacy.guarantee and (tasks.activity or tasks.fatigue):
         yield line("The scores above have no noise, and are outside that guarantee.")
+    yield from map(line, wording.pooled_scores(results.metrics))
     if results.metrics.synthetic:
         yield line(wording.SYNTHETIC, "yellow")

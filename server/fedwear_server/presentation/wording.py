@@ -58,7 +58,20 @@ def no_scores(config: Config) -> str:
         return "There are no scores: this run trained an encoder alone. Add heads with --from RUN."
     if not any(split.test for split in config.origin.splits):
         return "There are no test scores: no subject was held out for testing."
+    if config.settings.data.source is None:
+        return "There are no exact test scores: no test device with labels shared its own."
     return "There are no test scores: no test subject has a labelled window."
+
+
+def pooled_scores(metrics: Metrics) -> list[str]:
+    """Of deployed test devices that keep their own scores."""
+    names = {"activity": "weighted F1", "fatigue": "share of its and the baseline's fatigue error"}
+    return [
+        f"The model's {names[task]}, as a mean over {len(pooled.subjects)} test devices: "
+        + ("lost in its round." if pooled.mean is None else f"{pooled.mean:.3f}.")
+        + (f" Its noise has a deviation of {pooled.noise:.3f}." if pooled.noise else "")
+        for task, pooled in (metrics.pooled or {}).items()
+    ]
 
 
 def linear_score(activity: Activity, config: Config) -> str | None:

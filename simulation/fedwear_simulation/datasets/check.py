@@ -13,8 +13,8 @@ from fedwear_client.recordings.cells import tidy
 from fedwear_client.recordings.columns import plain
 from fedwear_client.recordings.facts import Facts
 from fedwear_client.recordings.prepared import Prepared, Spans
-from fedwear_client.recordings.subjects import natural
 from fedwear_common.errors import InputError
+from fedwear_common.names import natural
 from fedwear_common.record import Record
 from fedwear_common.signals.sensors import SENSORS, Preparation, SensorName
 from fedwear_simulation.datasets.dataset import Dataset

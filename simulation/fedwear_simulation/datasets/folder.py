@@ -9,9 +9,10 @@ from fedwear_client.recordings.cache import prepare_subject
 from fedwear_client.recordings.facts import Facts
 from fedwear_client.recordings.labels import named_subjects
 from fedwear_client.recordings.prepared import Prepared
-from fedwear_client.recordings.subjects import Subject, find_cohort, match_key, natural
+from fedwear_client.recordings.subjects import Subject, find_cohort, match_key
 from fedwear_client.recordings.survey import lowest_rates
 from fedwear_common.errors import InputError
+from fedwear_common.names import natural
 from fedwear_common.signals.sensors import Preparation
 from fedwear_simulation.datasets.dataset import Layout, Protocols
 

@@ -12,9 +12,10 @@ import numpy as np
 from fedwear_client.recordings.cache import prepare_subject
 from fedwear_client.recordings.files import File, list_archive, list_files
 from fedwear_client.recordings.prepared import Prepared, Spans
-from fedwear_client.recordings.subjects import Subject, natural
+from fedwear_client.recordings.subjects import Subject
 from fedwear_client.recordings.survey import lowest_rates
 from fedwear_common.errors import InputError
+from fedwear_common.names import natural
 from fedwear_common.signals.sensors import Preparation
 from fedwear_simulation.datasets.dataset import Layout, Protocols
 from fedwear_simulation.datasets.download import Download
