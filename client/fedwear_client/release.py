@@ -1,6 +1,7 @@
 """The one exit: every number that depends on a recording leaves the device through `release`."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 
 import numpy as np
 import torch
@@ -19,10 +20,15 @@ Mask = Callable[[NDArray[np.uint64]], NDArray[np.uint64]]
 _NORM_COLUMNS = 4096
 
 
+@cache
+def _piece(width: int) -> int:
+    return next(size for size in range(_NORM_COLUMNS, 0, -1) if width % size == 0)
+
+
 def _norms(blocks: Sequence[Tensor]) -> Tensor:
-    pieces = (piece for block in blocks for piece in block.split(_NORM_COLUMNS, 1))
-    lengths = [torch.linalg.vector_norm(piece, dim=1) for piece in pieces]
-    norms: Tensor = torch.linalg.vector_norm(torch.stack(lengths).double(), dim=0)
+    pieces = (block.unflatten(1, (-1, _piece(block.shape[1]))) for block in blocks)
+    lengths = torch.cat([torch.linalg.vector_norm(piece, dim=2) for piece in pieces], 1)
+    norms: Tensor = torch.linalg.vector_norm(lengths.double(), dim=1)
     return norms
 
 

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from fedwear.cli import audit, budget, data, personalize, predict, simulate
+from fedwear.cli import audit, budget, data, device, personalize, predict, server, simulate
 from fedwear_common.errors import InputError, StudyError
 
 app = typer.Typer(
@@ -20,6 +20,8 @@ app.command()(personalize.personalize)
 app.command()(audit.audit)
 app.add_typer(data.app, name="data")
 app.add_typer(budget.app, name="budget")
+app.add_typer(server.app, name="server")
+app.add_typer(device.app, name="device")
 
 
 def main() -> None:

@@ -9,8 +9,7 @@ from scipy.optimize import brentq
 from fedwear_common.errors import InputError
 from fedwear_common.privacy.accounting import Guarantee, epsilon
 from fedwear_common.privacy.events import Event
-
-_LEAST, _MOST = 0.01, 1e4  # The noise multipliers that a device accepts.
+from fedwear_common.privacy.mechanism import LEAST_MULTIPLIER, MOST_MULTIPLIER
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,7 @@ class Demand:
         sensitivity over variance is `strength`. Such strengths add up (Dong, Roth and Su 2022)."""
         steps, rate = self.event.steps, self.event.sample_rate
         inverse = strength / steps if rate == 1 else log1p(strength / steps / rate**2)
-        return min(max(1 / sqrt(inverse), _LEAST), _MOST)
+        return min(max(1 / sqrt(inverse), LEAST_MULTIPLIER), MOST_MULTIPLIER)
 
     def at(self, strength: float) -> Event:
         noise = self.multiplier(strength)

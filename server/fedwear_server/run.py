@@ -19,7 +19,7 @@ Connect = Callable[[Design, Path], Federation]
 
 
 @contextmanager
-def _one_thread() -> Iterator[None]:
+def one_thread() -> Iterator[None]:
     """The server's arithmetic is small. Idle threads would spin on the devices' cores, and their
     number would show in the last bits of the model."""
     before = torch.get_num_threads()
@@ -31,7 +31,7 @@ def _one_thread() -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-@_one_thread()
+@one_thread()
 def run_studies(
     studies: Sequence[Study], config: Config, folder: Path, connect: Connect, progress: Progress
 ) -> Results:

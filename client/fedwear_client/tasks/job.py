@@ -18,7 +18,7 @@ Units = Iterator[Sequence[Tensor]]
 """Batches of vectors, a row for each unit. A batch is (units, width) blocks, side by side."""
 
 _MOST_WINDOWS = 2048
-_BATCH = 32  # Keeps per-sample gradients in cache, and their float32 sum accurate.
+_BATCH = 64  # Keeps per-sample gradients in cache, and their float32 sum accurate.
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ class Job:
         """
         run = round(_BATCH / max(self.mechanism.sample_rate, 1 / MAX_SEGMENTS))
         for members in split_by(indices // run, indices):
-            for batch in chunks(members, 2 * _BATCH):
+            for batch in chunks(members, _BATCH):
                 try:
                     yield vectors(batch)
                 except Exception:

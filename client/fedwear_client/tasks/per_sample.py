@@ -36,6 +36,6 @@ def per_sample_gradients(
             patches = functional.pad(inputs, (0, 0, size // 2, size // 2)).unfold(1, size, 2)
             gradients[layer.weight] = (patches * backprop[..., None]).sum(1)
         else:
-            activations = layer.patches(inputs) if isinstance(layer, TimeConv) else inputs
-            gradients.update(compute_linear_grad_sample(layer, [activations], backprop))
+            patches = layer.patches(inputs).contiguous() if isinstance(layer, TimeConv) else inputs
+            gradients.update(compute_linear_grad_sample(layer, [patches], backprop))
     return [gradients[weight].flatten(1) for weight in weights]

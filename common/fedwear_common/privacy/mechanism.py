@@ -16,10 +16,11 @@ from fedwear_common.secure_sum.roster import threshold
 from fedwear_common.settings import Clip, Fraction, Trust, Unit
 
 MAX_SEGMENTS = 2**22  # Over a year of 8 s segments.
+LEAST_MULTIPLIER, MOST_MULTIPLIER = 0.01, 1e4
 _PLAIN_BOUND = 2.0**36  # Without DP nothing is clipped: a vector past this is refused.
 _ROOM = 2.0**62
 _ROUNDING = 2.0**-8  # What rounding to the grid may add to the sensitivity, as a share of the clip.
-_ARITHMETIC = 2.0**-10  # The same for float32 error in norms and sums.
+_ARITHMETIC = 2.0**-9  # The same for float32 error in norms and sums.
 _REACH = 39  # `Stream.normal` never gets further than this from zero.
 
 
@@ -28,7 +29,7 @@ class Noise(Record):
 
     unit: Unit
     trust: Trust
-    multiplier: float = Field(ge=0.01, le=1e4)
+    multiplier: float = Field(ge=LEAST_MULTIPLIER, le=MOST_MULTIPLIER)
     clip: Clip
     sample_rate: Fraction = 1.0
     colluders: int = Field(default=1, ge=0)

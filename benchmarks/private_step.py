@@ -1,0 +1,151 @@
+"""CPU time of a private fine-tuning step, beside stock Opacus on the same model and batch.
+
+A step is a gradient for each segment, the clip, the sum and the noise. Ours is the device's own
+code, from its windows to the bytes that it would mask. Opacus gets `GradSampleModule` and
+`DPOptimizer` on stock layers with the same weights. Both get the fixed features ready made, and
+neither augments. Opacus is timed at several physical batch sizes, and its best one counts.
+
+    python benchmarks/private_step.py [--batch 256] [--window 400] [--repeats 9] [--threads 1]
+"""
+
+import argparse
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+import numpy as np
+import torch
+from opacus import GradSampleModule
+from opacus.optimizers import DPOptimizer
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fedwear_client.examples import Examples
+from fedwear_client.release import clipped_sum, release
+from fedwear_client.tasks.job import Job
+from fedwear_client.tasks.table import units
+from fedwear_client.windows import Windows
+from fedwear_common.learning.encoders import TimeConv
+from fedwear_common.learning.model import Model, flatten
+from fedwear_common.learning.spec import Contract, ModelSpec
+from fedwear_common.privacy.mechanism import Mechanism, Noise
+from fedwear_common.settings import Architecture
+from fedwear_common.tasks import Goal, Gradient
+from fedwear_simulation.datasets.synthetic import Synthetic
+from fedwear_simulation.datasets.synthetic.schedule import CLASSES
+
+STEP = Gradient(goal=Goal(parts=("encoder", "activity")))
+NOISE = Noise(unit="segment", trust="local", multiplier=1, clip=1)
+
+
+class Stock(nn.Module):
+    """The default encoder and its head, as anyone would write them for Opacus."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        layers: list[nn.Module] = []
+        for ours in (layer for layer in model.encoder if isinstance(layer, TimeConv)):
+            weight = ours.weight.detach().view(ours.out_features, ours.kernel, -1).mT
+            layer = nn.Conv1d(weight.shape[1], len(weight), ours.kernel, ours.stride, ours.padding)
+            layer.load_state_dict({"weight": weight, "bias": ours.bias})
+            layers += [layer, nn.GroupNorm(1, len(weight), affine=False), nn.ReLU()]
+        head = model.heads["activity"]
+        self.front = nn.Sequential(model.scaling, model.encoder[0])
+        self.body, self.scaling = nn.Sequential(*layers), head.scaling
+        self.head = nn.Linear(head.width, head.outputs)
+        self.head.load_state_dict(head.layers[0].state_dict())
+
+    def forward(self, windows: Tensor, features: Tensor) -> Tensor:
+        maps = self.body(self.front(windows).mT)
+        inputs = torch.cat([maps.mean(2), maps.max(2).values, features], 1)
+        outputs: Tensor = self.head(self.scaling(inputs))
+        return outputs
+
+
+@dataclass(frozen=True)
+class Contest:
+    job: Job
+    batch: tuple[Tensor, Tensor, Tensor]
+    stock: GradSampleModule
+
+    @classmethod
+    def set_up(cls, size: int, window: int) -> Self:
+        contract = Contract(sensors=("acc",), rate=50, window=window, hop=window, classes=CLASSES)
+        model = Model.initial(ModelSpec(contract=contract, architecture=Architecture()), 0)
+        seeded = torch.Generator().manual_seed(0)
+        # A new head is zero, and would pass no gradient to the encoder.
+        nn.init.normal_(model.trainable(["activity"])[0], std=0.05, generator=seeded)
+        prepared = Synthetic().load("1", contract.preparation())
+        every = Windows.cut(prepared, window, 8)
+        labelled = np.flatnonzero(every.activities(CLASSES) >= 0)
+        chosen = np.random.default_rng(0).choice(labelled, size)
+        windows = Windows(prepared, window, every.first[chosen], every.stretch[chosen])
+        examples = Examples(windows, contract, "activity", lambda c: np.ones(len(c), bool))
+        everything = examples.everything
+        batch = windows.take(everything), examples.features(model, everything), examples.targets
+        mechanism = Mechanism(STEP.dimension(model), 1, NOISE)
+        job = Job(model, mechanism, lambda _: examples, np.random.default_rng())
+        return cls(job, batch, GradSampleModule(Stock(model), loss_reduction="sum"))
+
+    def ours(self) -> None:
+        release(units(STEP, self.job), self.job.mechanism, None)
+
+    def opacus(self, physical: int) -> Tensor:
+        """The clipped sum, laid out as ours is."""
+        weights = list(self.stock.parameters())
+        optimiser = DPOptimizer(
+            torch.optim.SGD(weights, lr=0),
+            noise_multiplier=NOISE.multiplier,
+            max_grad_norm=NOISE.clip,
+            expected_batch_size=len(self.batch[0]),
+            loss_reduction="sum",
+        )
+        parts = list(zip(*(tensor.split(physical) for tensor in self.batch), strict=True))
+        for index, (windows, features, targets) in enumerate(parts, 1):
+            optimiser.signal_skip_step(index < len(parts))
+            optimiser.zero_grad()
+            with warnings.catch_warnings(action="ignore"):  # Its hooks warn of a first layer.
+                outputs = self.stock(windows, features)
+                functional.cross_entropy(outputs, targets, reduction="sum").backward()
+            optimiser.step()
+        return flatten([w.summed_grad.mT if w.dim() == 3 else w.summed_grad for w in weights])
+
+    def difference(self) -> float:
+        """Between the two clipped sums, as a share of their length."""
+        mechanism, theirs = self.job.mechanism, self.opacus(len(self.batch[0])).numpy()
+        ours = clipped_sum(units(STEP, self.job), mechanism) * mechanism.grid
+        return float(np.linalg.norm(ours - theirs) / np.linalg.norm(theirs))
+
+
+def seconds(step: Callable[[], object]) -> float:
+    started = time.process_time()
+    step()
+    return time.process_time() - started
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name, default in ("batch", 256), ("window", 400), ("repeats", 9), ("threads", 1):
+        parser.add_argument(f"--{name}", type=int, default=default)
+    given = parser.parse_args()
+    torch.set_num_threads(given.threads)
+    contest = Contest.set_up(given.batch, given.window)
+    difference = contest.difference()
+    assert difference < 1e-3, f"the clipped sums differ by {difference:.1e}"
+
+    steps: dict[str, Callable[[], object]] = {"fedwear": contest.ours}
+    for size in sorted({min(size, given.batch) for size in (32, 64, given.batch)}):
+        steps[f"Opacus, {size} at once"] = partial(contest.opacus, size)
+    times = [[seconds(step) for step in steps.values()] for _ in range(given.repeats + 1)]
+    rates = given.batch / np.median(times[1:], axis=0)
+    for name, rate in zip(steps, rates, strict=True):
+        print(f"{name:22}{rate:8.0f} examples per CPU-second")
+    print(f"fedwear is {rates[0] / rates[1:].max():.2f} times as fast as the best of these.")
+    print(f"The clipped sums differ by {difference:.1e} of their length.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,50 @@
+"""`fedwear audit`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Context, Exit, Option
+
+from fedwear.cli import options
+
+if TYPE_CHECKING:
+    from fedwear_simulation.audit.trial import Verdict
+
+
+def audit(
+    context: Context,
+    epsilon: Annotated[float, Option(help="The budget of the audited run.")] = 1.0,
+    delta: options.Delta = None,
+    unit: options.Unit = None,
+    trust: options.Trust = None,
+    control: Annotated[
+        bool, Option("--control", help="Leave out the noise, to see the audit catch it.")
+    ] = False,
+    json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Attack a private run on canaries. Exit 1 if it leaks more than its epsilon allows."""
+    from fedwear_server.presentation.terminal import TerminalProgress
+    from fedwear_simulation.audit import trial
+
+    with TerminalProgress() as progress:
+        verdict = trial.audit(options.chosen(context), control=control, progress=progress)
+    print(verdict.model_dump_json(indent=2) if json else _in_words(verdict))
+    raise Exit(int(verdict.refuted))
+
+
+def _in_words(verdict: "Verdict") -> str:
+    if verdict.refuted:
+        meaning = "FLAGGED: the run leaked more than it claims."
+        if verdict.control:
+            meaning += " A control has next to no noise, so this is as it should be."
+    elif verdict.ceiling <= verdict.claimed:
+        meaning = "Inconclusive: these canaries cannot refute so large a claim. Try --epsilon 1."
+    else:
+        meaning = "The lower bound is under the claim. An audit can refute a claim, not prove it."
+    return (
+        f"Unit {verdict.unit}, {verdict.trust} trust, delta {verdict.delta:g}\n"
+        f"Claimed epsilon  {verdict.claimed:.2f}\n"
+        f"Lower bound      {verdict.lower_bound:.2f}  ({verdict.confidence:.0%} confidence; "
+        f"perfect guesses would show {verdict.ceiling:.2f})\n"
+        f"Right guesses    {verdict.right} of {verdict.guesses}, among {verdict.canaries} canaries\n"
+        f"{meaning}"
+    )

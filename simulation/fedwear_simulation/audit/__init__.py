@@ -1,0 +1,1 @@
+"""An empirical lower bound on epsilon, from canaries in one real training run."""

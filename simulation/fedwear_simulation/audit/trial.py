@@ -1,0 +1,161 @@
+"""One private study on canaries, watched from where the server stands."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache, partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Literal
+
+import numpy as np
+import torch
+
+from fedwear_client.device import Device
+from fedwear_client.ledger import Ledger
+from fedwear_client.order import Order
+from fedwear_client.policy import Policy
+from fedwear_common.instruction import Instruction
+from fedwear_common.layers import resolve
+from fedwear_common.learning.model import Snapshot
+from fedwear_common.messages import Request, Response
+from fedwear_common.privacy.accounting import epsilon
+from fedwear_common.privacy.mechanism import LEAST_MULTIPLIER, Mechanism
+from fedwear_common.recipes import Layer
+from fedwear_common.record import Record
+from fedwear_common.secure_sum.roster import MIN_COHORT, new_identity, public_identity
+from fedwear_common.settings import Trust, Unit
+from fedwear_common.tasks import Gradient
+from fedwear_server.design import Design
+from fedwear_server.federation import Federation, Total
+from fedwear_server.progress import Progress, Silent
+from fedwear_server.run import one_thread
+from fedwear_server.split import Split
+from fedwear_server.study import Study
+from fedwear_simulation.audit.bound import CONFIDENCE, best_guesses
+from fedwear_simulation.audit.canaries import CLASSES, COUNT, RATE, ROWS, Canaries
+
+_TURNS: dict[Unit, int] = {"subject": 2, "segment": 20}
+
+
+class Verdict(Record):
+    """`ceiling` is the lower bound that perfect guesses would have given."""
+
+    format: Literal[1] = 1
+    unit: Unit
+    trust: Trust
+    delta: float
+    control: bool
+    claimed: float
+    lower_bound: float
+    ceiling: float
+    confidence: float = CONFIDENCE
+    canaries: int = COUNT
+    guesses: int
+    right: int
+    refuted: bool
+
+
+def _design(chosen: Layer) -> Design:
+    """Cohorts of three without colluders: a sum then holds no more noise than is claimed."""
+    privacy = resolve(chosen).privacy
+    devices = COUNT if privacy.unit == "subject" else MIN_COHORT
+    fixed = {
+        "data.sensors": "acc",
+        "data.tasks": "activity",
+        "data.classes": CLASSES,
+        "data.rate": RATE,
+        "data.window": ROWS / RATE,
+        "model.encoder": "none",
+        "federation.cohort": MIN_COHORT,
+        # Local noise is to hold against any server, so the attack sees each device's own vector.
+        "federation.secure_sum": privacy.trust == "distributed",
+        "privacy.colluders": 0,
+        "privacy.shares.pretrain": 0,
+        "privacy.shares.finetune": 0,
+        "privacy.linear.rounds": _TURNS[privacy.unit] * devices // MIN_COHORT,
+        "privacy.linear.sample_rate": 0.5,
+    }
+    return Design(resolve({**chosen, **fixed}), Split(train=tuple(map(str, range(devices)))))
+
+
+class _Watched(Federation):
+    """Real devices that hold the canaries, and a server that scores what they release.
+
+    In a `control`, the devices have no budget and are asked for the least noise that an instruction
+    can name, while the study claims its own. Any device with a budget would refuse that.
+    """
+
+    def __init__(self, design: Design, canaries: Canaries, folder: Path, control: bool) -> None:
+        privacy, subjects = design.settings.privacy, design.split.train
+        policy = Policy(
+            private=not control,
+            require_masks=design.settings.federation.secure_sum,
+            segment_seconds=design.guarantee.seconds,
+            **privacy.model_dump(include={"epsilon", "delta", "unit", "trust", "colluders"}),
+        )
+        identities = {subject: new_identity() for subject in subjects}
+        roster = {subject: public_identity(key) for subject, key in identities.items()}
+        self._held = dict(zip(subjects, np.split(np.arange(COUNT), len(subjects)), strict=True))
+        self._devices = {
+            subject: Device(
+                subject=subject,
+                load=partial(canaries.recorded, self._held[subject]),
+                policy=policy,
+                ledger=Ledger.create(folder / f"{subject}.sqlite"),
+                identity=identities[subject],
+                roster=roster,
+            )
+            for subject in subjects
+        }
+        self._canaries, self._control = canaries, control
+        self._unpack = lru_cache(maxsize=1)(Order.unpack)
+        self._states, self._sent = dict.fromkeys(subjects, b""), dict.fromkeys(subjects, b"")
+        self.scores = np.zeros(COUNT)
+        super().__init__(self._carry, roster)
+
+    def _carry(self, request: Request) -> Iterator[Response]:
+        for subject in request.notes:
+            device, state = self._devices[subject], self._states[subject]
+            response, self._states[subject] = device.answer(request, state, self._unpack)
+            self._sent[subject] = response.total
+            yield response
+
+    def sum(
+        self, instruction: Instruction, mechanism: Mechanism, upcoming: Sequence[str] = ()
+    ) -> Total:
+        if self._control and instruction.noise:
+            instruction = instruction.but(noise=instruction.noise.but(multiplier=LEAST_MULTIPLIER))
+        total = super().sum(instruction, mechanism, upcoming)
+        if isinstance(instruction.task, Gradient):
+            model = Snapshot(spec=instruction.spec, weights=instruction.weights).model()
+            for subject in total.subjects:
+                seen, own = total.vector, self._held[subject]
+                if instruction.disclosure != "masked":
+                    sent = np.frombuffer(self._sent[subject], "<u8")
+                    seen = torch.from_numpy(mechanism.decode(sent))
+                self.scores[own] += self._canaries.evidence(own, model, mechanism, seen)
+        return total
+
+
+@one_thread()
+def audit(chosen: Layer, *, control: bool = False, progress: Progress | None = None) -> Verdict:
+    """`chosen` holds the privacy settings to audit, by their dotted names."""
+    design, canaries, progress = _design(chosen), Canaries.toss(), progress or Silent()
+    study, guarantee = Study(design), design.guarantee
+    with TemporaryDirectory(prefix="fedwear-audit-") as folder:
+        watched = _Watched(design, canaries, Path(folder), control)
+        progress.plan(f"{COUNT} canaries", study.phases, 0)
+        outcome = study.run(watched, Path(folder), progress, synthetic=True)
+    claimed = max(epsilon(events, guarantee) for events in outcome.provenance.subjects.values())
+    found = best_guesses(watched.scores, canaries.present, guarantee.delta)
+    return Verdict(
+        unit=guarantee.unit,
+        trust=guarantee.trust,
+        delta=guarantee.delta,
+        control=control,
+        claimed=claimed,
+        lower_bound=found.epsilon,
+        ceiling=best_guesses(canaries.present * 1.0, canaries.present, guarantee.delta).epsilon,
+        guesses=found.made,
+        right=found.right,
+        refuted=found.epsilon > claimed,
+    )
