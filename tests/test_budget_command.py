@@ -127,7 +127,7 @@ def test_a_device_is_priced_under_its_own_policy(budget, tmp_path):
     assert "5.62 is left" in budget("show", tmp_path)
 
     Policy(private=False).write(tmp_path / "policy.toml")
-    assert "no epsilon holds" in budget("show", tmp_path)
+    assert "allows studies without DP" in budget("show", tmp_path)
 
 
 def test_a_missing_or_damaged_ledger_is_never_shown_as_unspent(budget, tmp_path):

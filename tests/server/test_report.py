@@ -73,7 +73,9 @@ def written(tmp_path):
             for o in outcomes
         ]
         origin = Origin(data=data, synthetic=synthetic, fingerprint="f", versions={}, splits=splits)
-        config = Config(settings=resolve(settings or {}), origin=origin)
+        config = Config(
+            settings=resolve({"data.source": "/data", **(settings or {})}), origin=origin
+        )
         results = Results.of(
             tmp_path, config, outcomes, Guarantee("segment", "distributed", 1e-5, 8)
         )
@@ -141,6 +143,11 @@ def test_a_run_without_scores_says_why(written, settings, cause):
     results = written(outcome(()), settings=settings)
     assert cause in text(results)
     assert cause in printed(results)
+
+
+def test_only_a_simulation_is_said_to_run_on_one_machine(written):
+    assert "plays every device" in text(written(outcome()))
+    assert "plays every device" not in text(written(outcome(), settings={"data.source": None}))
 
 
 def test_folds_are_pooled_in_the_subjects_order_and_priced_together(written):

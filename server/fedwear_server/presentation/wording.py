@@ -53,6 +53,11 @@ def scope(metrics: Metrics, subjects: int) -> str:
     return counted(subjects, "unseen subject") + pooled
 
 
+def deployed(config: Config) -> bool:
+    """A simulation records where its data lies. A server has none."""
+    return config.settings.data.source is None
+
+
 def no_scores(config: Config) -> str:
     if config.settings.data.tasks == ():
         return "There are no scores: this run trained an encoder alone. Add heads with --from RUN."
@@ -60,6 +65,8 @@ def no_scores(config: Config) -> str:
         return "There are no test scores: no subject was held out for testing."
     if config.settings.data.source is None:
         return "There are no exact test scores: no test device with labels shared its own."
+    if deployed(config):
+        return "There are no test scores: no test device shared one. Each keeps its own by default."
     return "There are no test scores: no test subject has a labelled window."
 
 
