@@ -86,27 +86,32 @@ def _standardise(task: TaskName, rounds: Rounds) -> None:
     scaling.scale /= square.sqrt() + 0.01
 
 
-def _typical(rounds: Rounds, task: TaskName) -> float:
-    """The public size of one of a head's inputs. Clips and first scales follow from it."""
-    return 0.15 if task == "activity" and rounds.settings.model.features == "compact" else 0.4
+def _sizes(rounds: Rounds, task: TaskName) -> Tensor:
+    """The public size that each of a head's inputs is brought to. The clips follow from it."""
+    sizes, embedding = torch.full([rounds.model.heads[task].width], 0.75), rounds.model.width
+    if rounds.settings.privacy.unit == "subject" and embedding < len(sizes):
+        # Each input brings its own noise, so the many learned ones must not drown the few fixed.
+        sizes[:embedding] = 0.15
+    return sizes
 
 
 def _assume_sizes(task: TaskName, rounds: Rounds) -> None:
-    scale = rounds.model.heads[task].scaling.scale
-    scale.fill_(0.75 / _typical(rounds, task))
-    scale[: rounds.model.width] = 0.75  # An embedding's values are near 1.
+    compact = task == "activity" and rounds.settings.model.features == "compact"
+    usual = torch.full_like(sizes := _sizes(rounds, task), 0.15 if compact else 0.4)
+    usual[: rounds.model.width] = 2
+    rounds.model.heads[task].scaling.scale.copy_(sizes / usual)
 
 
 def _centre_privately(task: TaskName, rounds: Rounds) -> None:
-    scaling = rounds.model.heads[task].scaling
-    mean = _mean(rounds, Moments(of=task, moment="mean"), 0.75 * sqrt(len(scaling.scale)))
+    scaling, clip = rounds.model.heads[task].scaling, float(_sizes(rounds, task).norm())
+    mean = _mean(rounds, Moments(of=task, moment="mean"), clip)
     if mean is not None:
         scaling.centre += mean / scaling.scale
 
 
 def _scale_privately(task: TaskName, rounds: Rounds) -> None:
-    scaling = rounds.model.heads[task].scaling
-    deviation = _mean(rounds, Moments(of=task, moment="absolute"), 0.55 * sqrt(len(scaling.scale)))
+    scaling, clip = rounds.model.heads[task].scaling, 0.7 * float(_sizes(rounds, task).norm())
+    deviation = _mean(rounds, Moments(of=task, moment="absolute"), clip)
     if deviation is not None:
         scaling.scale *= 0.5 / (deviation.clamp(min=0) + 0.1)
 
