@@ -7,16 +7,17 @@ from fedwear_common.errors import InputError, StudyError
 
 if TYPE_CHECKING:
     from fedwear.personalising import personalize
-    from fedwear.prediction import predict
+    from fedwear.prediction import predict, stream
     from fedwear.simulating import simulate
 
-__all__ = ["InputError", "StudyError", "personalize", "predict", "simulate"]
+__all__ = ["InputError", "StudyError", "personalize", "predict", "simulate", "stream"]
 
 # Loaded on first use, so that `fedwear --help` does not wait for torch.
 _HOMES = {
     "personalize": "fedwear.personalising",
     "predict": "fedwear.prediction",
     "simulate": "fedwear.simulating",
+    "stream": "fedwear.prediction",
 }
 
 

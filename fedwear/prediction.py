@@ -1,61 +1,61 @@
 """A trained model's answers for one recording."""
 
 import sys
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import numpy as np
-import pandas as pd
-import torch
-
-from fedwear_client.examples import chunks
+from fedwear_client.edge.answers import Prediction, Predictor, columns, predictions
+from fedwear_client.edge.bundle import MANIFEST_FILE, Bundle
+from fedwear_client.edge.streaming import USUAL_LATENESS, StreamingPredictor
 from fedwear_client.recordings.single import prepare_recording
-from fedwear_client.windows import Windows
 from fedwear_common.errors import InputError
-from fedwear_common.learning.model import Model
-from fedwear_common.learning.model_file import load_model
-from fedwear_common.settings import TaskName
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
-@torch.no_grad()
-def _answers(model: Model, task: TaskName, windows: Windows) -> np.ndarray:
-    batches = chunks(np.arange(len(windows)), max(1, 64_000 // windows.length))
-    return torch.cat(
-        [model.answer(task, model.inputs(task, windows.take(b))) for b in batches]
-    ).numpy()
+def open_model(path: str | Path, *, int8: bool = False) -> Predictor:
+    """A bundle, which needs no torch, or a run folder."""
+    model: Predictor
+    if int8 or (Path(path) / MANIFEST_FILE).exists():
+        model = Bundle(path, "int8" if int8 else "float")
+    else:
+        from fedwear_client.edge.network import Network
+
+        model = Network.load(Path(path))
+    if model.synthetic:
+        print(f"{path}: this model was trained on synthetic data.", file=sys.stderr)
+    return model
 
 
-def predict(model: str | Path, recording: str | Path) -> pd.DataFrame:
-    """A row for each window: `start`, `end`, `activity`, `confidence`, and `fatigue` if it has one.
-
-    Times are seconds from the start of the recording. Fatigue is that of the latest long window
-    that has ended, so it is missing at first, and again after each gap.
-    """
-    network, provenance = load_model(Path(model))
-    contract = network.spec.contract
-    if not contract.tasks:
-        raise InputError(f"{model}: it has no head. Train one with `fedwear simulate --from`.")
-    prepared = prepare_recording(Path(recording), contract.preparation())
-    windows = Windows.cut(prepared, *contract.framing(contract.tasks[0]))
-    if not len(windows):
+def rows(model: Predictor, recording: str | Path) -> Iterator[Prediction]:
+    contract = model.contract
+    found = predictions(model, prepare_recording(Path(recording), contract.preparation()))
+    if (first := next(found, None)) is None:
+        seconds = contract.framing(contract.tasks[0])[0] / contract.rate
         raise InputError(
-            f"{recording}: the model needs {windows.length / contract.rate:g} s without a gap, "
+            f"{recording}: the model needs {seconds:g} s without a gap, "
             "and the recording has no such stretch. Record for longer."
         )
-    if provenance.synthetic:
-        print(f"{model}: this model was trained on synthetic data.", file=sys.stderr)
+    return chain([first], found)
 
-    start = windows.seconds(contract.rate)
-    end = start + windows.length / contract.rate
-    table = pd.DataFrame({"start": start, "end": end, "activity": "", "confidence": np.nan})
-    if contract.classes:
-        probabilities = _answers(network, "activity", windows)
-        table["activity"] = np.array(contract.classes)[probabilities.argmax(1)]
-        table["confidence"] = probabilities.max(1)
-    if contract.fatigue:
-        table["fatigue"] = np.nan
-        if len(long := Windows.cut(prepared, *contract.framing("fatigue"))):
-            ends = long.first + long.length
-            latest = np.searchsorted(ends, windows.first + windows.length, "right") - 1
-            known = (latest >= 0) & (long.stretch[latest] == windows.stretch)
-            table["fatigue"] = np.where(known, _answers(network, "fatigue", long)[latest], np.nan)
-    return table
+
+def predict(model: str | Path, recording: str | Path, *, int8: bool = False) -> "pd.DataFrame":
+    """A row for each window: `start`, `end`, `activity`, `confidence`, and `fatigue` if it has one.
+
+    `model` is a run folder or a bundle. Times are seconds from the start of the recording. Fatigue
+    is that of the latest long window that has ended, so it is missing at first and after each gap.
+    """
+    import pandas as pd
+
+    opened = open_model(model, int8=int8)
+    return pd.DataFrame(list(rows(opened, recording)))[list(columns(opened.contract))]
+
+
+def stream(
+    model: str | Path, *, int8: bool = False, lateness: float = USUAL_LATENESS
+) -> StreamingPredictor:
+    """A predictor to `push` samples into as they arrive, and to `close` at the end."""
+    return StreamingPredictor(open_model(model, int8=int8), lateness)

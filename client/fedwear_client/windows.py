@@ -1,14 +1,15 @@
 """Windows over a subject's signal. They are row numbers until a batch is taken."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from fedwear_client.recordings.prepared import Prepared, Spans
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 Indices = NDArray[np.int64]
 UNLABELLED = -1
@@ -33,13 +34,18 @@ class Windows:
     def __len__(self) -> int:
         return len(self.first)
 
-    def take(self, indices: Indices) -> Tensor:
+    def rows(self, indices: Indices) -> NDArray[np.float32]:
         """(windows, time, channels)."""
         signal = np.asarray(self.prepared.signal)
         if not len(indices):
-            return torch.zeros(0, self.length, signal.shape[1])
+            return np.zeros((0, self.length, signal.shape[1]), np.float32)
         every = np.lib.stride_tricks.sliding_window_view(signal, (self.length, signal.shape[1]))
-        return torch.from_numpy(every[self.first[indices], 0])
+        return every[self.first[indices], 0]
+
+    def take(self, indices: Indices) -> "Tensor":
+        import torch  # A bundle shares this module, and runs without torch.
+
+        return torch.from_numpy(self.rows(indices))
 
     def seconds(self, rate: float) -> NDArray[np.float64]:
         """When each window starts, from the start of its recording."""

@@ -4,7 +4,18 @@ import sys
 
 import typer
 
-from fedwear.cli import audit, budget, data, device, personalize, predict, server, simulate
+from fedwear.cli import (
+    audit,
+    budget,
+    data,
+    device,
+    export,
+    personalize,
+    predict,
+    serve,
+    server,
+    simulate,
+)
 from fedwear_common.errors import InputError, StudyError
 
 app = typer.Typer(
@@ -17,6 +28,8 @@ app = typer.Typer(
 app.command()(simulate.simulate)
 app.command()(predict.predict)
 app.command()(personalize.personalize)
+app.command()(export.export)
+app.command()(serve.serve)
 app.command()(audit.audit)
 app.add_typer(data.app, name="data")
 app.add_typer(budget.app, name="budget")
@@ -30,3 +43,6 @@ def main() -> None:
     except (InputError, StudyError, OSError) as error:
         print(f"fedwear: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
+    except ModuleNotFoundError as error:
+        remedy = "An install for bundles runs predict and serve; install all of fedwear."
+        sys.exit(f"fedwear: this needs {error.name}. {remedy}")

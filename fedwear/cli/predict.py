@@ -4,17 +4,19 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
+
+Int8 = Annotated[bool, Option("--int8", help="Use a bundle's int8 models.")]
 
 
 def predict(
-    model: Annotated[Path, Argument(help="A run folder.")],
+    model: Annotated[Path, Argument(help="A run folder or a bundle.")],
     recording: Annotated[Path, Argument(help="One file, or one export folder.")],
+    int8: Int8 = False,
 ) -> None:
     """Print a model's answers for a recording, as CSV."""
     from fedwear import prediction
+    from fedwear_client.edge.answers import write_csv
 
-    table = prediction.predict(model, recording)
-    # A spreadsheet would run a class name that starts like a formula.
-    table["activity"] = table["activity"].str.replace(r"^(?=[=+\-@\t\r])", "'", regex=True)
-    table.round(3).to_csv(sys.stdout, index=False, lineterminator="\n")
+    opened = prediction.open_model(model, int8=int8)
+    write_csv(prediction.rows(opened, recording), opened.contract, sys.stdout)

@@ -1,9 +1,9 @@
 """One recording's sensors on one clock: its stretches, and their rows chunk by chunk."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import numpy as np
 
@@ -11,9 +11,10 @@ from fedwear_client.recordings.cells import Floats
 from fedwear_client.recordings.clock import SECOND
 from fedwear_client.recordings.columns import SECONDS, Unit
 from fedwear_client.recordings.facts import RecordingFacts, SensorFacts
+from fedwear_client.recordings.files import File
 from fedwear_client.recordings.reading import Reading, Term
 from fedwear_client.recordings.resampling import Pieces, denoise, oversampling, reach, resample
-from fedwear_client.recordings.stream import Values
+from fedwear_client.recordings.stream import Series, Values
 from fedwear_client.recordings.units import convert_each, infer_unit, require_gravity
 from fedwear_common.errors import InputError
 from fedwear_common.signals.sensors import Preparation, SensorName, channel_count, columns
@@ -28,7 +29,7 @@ SUFFICIENT_RATES: dict[SensorName, float] = {
 }
 MAX_RATE = 10_000
 # Sensors start and stop a moment apart. Less than this with only some of them is left out.
-_RAGGED_SECONDS = 2
+RAGGED_SECONDS = 2
 _CHUNK_SAMPLES = 1 << 16
 
 
@@ -39,6 +40,11 @@ class Stretch:
     first: int
     stop: int
     sensors: tuple[SensorName, ...]
+
+    def around(self, origin: float, rate: float, first: int, stop: int, margin: int) -> Pieces:
+        """Rows `[first, stop)` of it, with those that their filters see."""
+        low, high = max(first - margin, self.first), min(stop + margin, self.stop)
+        return Pieces(origin, rate, low, 1, high - low, False)
 
 
 class Alignment:
@@ -54,7 +60,8 @@ class Alignment:
         runs = [stream.coverage for stream in self._streams if len(stream.coverage.first)]
         self.origin = float(min((run.first[0] for run in runs), default=0))
         self.end = float(max((run.last[-1] for run in runs), default=0))
-        self.stretches = self._find_stretches()
+        parts = {sensor: [term.stream for term in terms] for sensor, terms in self._terms.items()}
+        self.stretches = find_stretches(parts, self.origin, preparation.rate)
 
     @property
     def clock_unit(self) -> Unit:
@@ -75,12 +82,8 @@ class Alignment:
         size = max(size, 4 * reach(rate))
         for first in range(stretch.first, stretch.stop, size):
             stop = min(first + size, stretch.stop)
-            low, high = (
-                max(first - reach(rate), stretch.first),
-                min(stop + reach(rate), stretch.stop),
-            )
-            wide = Pieces(self.origin, rate, low, 1, high - low, False)
-            rows = self._rows(stretch, wide)[first - low : stop - low]
+            wide = stretch.around(self.origin, rate, first, stop, reach(rate))
+            rows = self._rows(stretch, wide)[first - wide.first : stop - wide.first]
             yield replace(wide, first=first, length=stop - first), rows
 
     def facts(self, name: str) -> RecordingFacts:
@@ -111,29 +114,6 @@ class Alignment:
             dropped=dict(+dropped),
         )
 
-    def _find_stretches(self) -> list[Stretch]:
-        rate = self._preparation.rate
-        covered = {}
-        for stream in self._streams:
-            runs, per_microsecond = stream.coverage, rate / SECOND
-            first = np.ceil((runs.first - self.origin) * per_microsecond - 1e-4)
-            stop = np.rint((runs.last + stream.step - self.origin) * per_microsecond)
-            covered[stream] = np.stack([first, stop], axis=1)[first < stop].ravel().astype(int)
-        edges = np.unique(np.concatenate(list(covered.values())))
-        # A row lies inside a run if an odd number of that stream's edges come before it.
-        running = {s: np.searchsorted(own, edges, side="right") % 2 for s, own in covered.items()}
-        stretches = []
-        for i, (first, stop) in enumerate(pairwise(edges.tolist())):
-            sensors = tuple(
-                sensor
-                for sensor, terms in self._terms.items()
-                if all(running[term.stream][i] for term in terms)
-            )
-            whole = len(sensors) == len(self._terms)
-            if whole or (sensors and stop - first >= _RAGGED_SECONDS * rate):
-                stretches.append(Stretch(first, stop, sensors))
-        return stretches
-
     def _rows(self, stretch: Stretch, pieces: Pieces) -> Values:
         named = self._preparation.sensors
         rows = np.full((pieces.count * pieces.length, channel_count(named)), np.nan, np.float32)
@@ -151,8 +131,35 @@ class Alignment:
         return rows
 
 
+def find_stretches(
+    parts: Mapping[SensorName, Sequence[Series]], origin: float, rate: float
+) -> list[Stretch]:
+    """A sensor runs while all its parts do. One without parts never runs."""
+    covered = {}
+    for stream in chain(*parts.values()):
+        runs, per_microsecond = stream.coverage, rate / SECOND
+        first = np.ceil((runs.first - origin) * per_microsecond - 1e-4)
+        stop = np.rint((runs.last + stream.step - origin) * per_microsecond)
+        covered[stream] = np.stack([first, stop], axis=1)[first < stop].ravel().astype(int)
+    edges = np.unique(np.concatenate([np.empty(0, int), *covered.values()]))
+    # A row lies inside a run if an odd number of that stream's edges come before it.
+    running = {s: np.searchsorted(own, edges, side="right") % 2 for s, own in covered.items()}
+    stretches = []
+    for i, (first, stop) in enumerate(pairwise(edges.tolist())):
+        sensors = tuple(
+            sensor for sensor, own in parts.items() if own and all(running[s][i] for s in own)
+        )
+        if len(sensors) == len(parts) or (sensors and stop - first >= RAGGED_SECONDS * rate):
+            stretches.append(Stretch(first, stop, sensors))
+    return stretches
+
+
 def rounded(rate: float) -> float:
     return float(f"{rate:.3g}")
+
+
+def lowest_rate(sensor: SensorName, study_rate: float) -> float:
+    return min(study_rate / 2, SUFFICIENT_RATES[sensor])
 
 
 def require_rate(sensor: SensorName, term: Term, study_rate: float | None) -> None:
@@ -168,8 +175,13 @@ def require_rate(sensor: SensorName, term: Term, study_rate: float | None) -> No
             f"{file}: acc has a rate of only {rate:.3g} Hz, so it holds epoch counts or summaries, "
             "or its times have lost their fractions. Export raw samples with precise times."
         )
-    needed = min((study_rate or 0) / 2, SUFFICIENT_RATES[sensor])
-    if rate < 0.95 * needed:
+    require_sufficient(file, sensor, rate, study_rate or 0)
+
+
+def require_sufficient(
+    file: File | str, sensor: SensorName, rate: float, study_rate: float
+) -> None:
+    if rate < 0.95 * (needed := lowest_rate(sensor, study_rate)):
         raise InputError(
             f"{file}: {sensor} is sampled at {rate:.3g} Hz, too low a rate to stand in for "
             f"{study_rate:g} Hz. Record it at {needed:g} Hz or more."

@@ -1,6 +1,7 @@
 """Samples at any times, brought onto the study's clock and filtered."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,13 +10,13 @@ from numpy.typing import NDArray
 
 from fedwear_client.recordings.cells import Floats
 from fedwear_client.recordings.clock import SECOND
-from fedwear_client.recordings.stream import Stream, Values
+from fedwear_client.recordings.stream import Series, Values
 from fedwear_common.signals.sensors import SensorName
 
 # The band in Hz that holds the physiology. Motion keeps all that the study's rate can carry.
 BANDS: dict[SensorName, tuple[float, float]] = {"ppg": (0.3, 8), "eda": (0, 1), "temp": (0, 0.5)}
 _BAND_SECONDS = 2
-_ALIAS_ROWS, _ALIAS_CUTOFF = 8, 0.4
+ALIAS_ROWS, ALIAS_CUTOFF = 8, 0.4
 
 
 @dataclass(frozen=True)
@@ -45,12 +46,13 @@ class Pieces:
         return np.asarray(np.rint(rows * (SECOND / self.rate)))
 
 
-def reach(rate: float) -> int:
+def reach(rate: float, sensors: Iterable[SensorName] = BANDS) -> int:
     """How many rows to either side can affect a row."""
-    return _ALIAS_ROWS + 1 + math.ceil(_BAND_SECONDS * rate)
+    banded = any(sensor in BANDS for sensor in sensors)
+    return ALIAS_ROWS + 1 + banded * math.ceil(_BAND_SECONDS * rate)
 
 
-def oversampling(stream: Stream, rate: float) -> int:
+def oversampling(stream: Series, rate: float) -> int:
     """The multiple of the rate to interpolate at. A clock within a tenth of one keeps to it.
 
     Between multiples, interpolation makes images of the signal, and they need room to fade.
@@ -60,7 +62,7 @@ def oversampling(stream: Stream, rate: float) -> int:
     return nearest if ratio < 1 or abs(ratio / nearest - 1) < 0.1 else math.ceil(2 * ratio)
 
 
-def resample(stream: Stream, pieces: Pieces) -> Floats:
+def resample(stream: Series, pieces: Pieces) -> Floats:
     """(channels, count, length), NaN throughout a piece without a sample.
 
     A faster stream is interpolated at a multiple of the rate, low-passed, and thinned.
@@ -77,7 +79,7 @@ def resample(stream: Stream, pieces: Pieces) -> Floats:
     fine[:, empty] = np.nan
     if factor == 1:
         return fine
-    return _filter(fine, _low_pass(_ALIAS_CUTOFF / factor, _ALIAS_ROWS * factor), factor)
+    return _filter(fine, _low_pass(ALIAS_CUTOFF / factor, ALIAS_ROWS * factor), factor)
 
 
 def denoise(sensor: SensorName, signal: Floats, rate: float) -> Floats:
@@ -88,7 +90,7 @@ def denoise(sensor: SensorName, signal: Floats, rate: float) -> Floats:
     return _filter(signal, kernel - _low_pass(low / rate, half) if low else kernel, 1)
 
 
-def hold(stream: Stream, pieces: Pieces) -> Floats:
+def hold(stream: Series, pieces: Pieces) -> Floats:
     """(count, length): the label of the latest sample, NaN if there is none nearby."""
     times, values = _samples(stream, pieces)
     if not len(times):
@@ -100,7 +102,7 @@ def hold(stream: Stream, pieces: Pieces) -> Floats:
     return np.where(absent, np.nan, values[latest, 0].astype(float))
 
 
-def _samples(stream: Stream, pieces: Pieces) -> tuple[Floats, Values]:
+def _samples(stream: Series, pieces: Pieces) -> tuple[Floats, Values]:
     low, high = pieces.origin + pieces.edges()[[0, -1]]
     if not pieces.sealed:
         # Take the neighbours on both sides, but none from across a gap.

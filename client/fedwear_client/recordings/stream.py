@@ -1,5 +1,6 @@
 """One quantity's samples in time order, on disk once they are many."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -41,7 +42,56 @@ class Coverage:
     repeats: int
 
 
-class Stream:
+class Series(ABC):
+    """What resampling needs of one quantity's samples, from a file or as they arrive."""
+
+    width: int
+    rows: int
+
+    @abstractmethod
+    def between(self, low: float, high: float, *, values: bool = True) -> tuple[Floats, Values]:
+        """The samples with `low <= time < high`, sorted."""
+
+    @cached_property
+    def excerpt(self) -> tuple[Floats, Values]:
+        """Enough samples to judge the rate and the unit by."""
+        return self.between(-np.inf, np.inf)
+
+    @cached_property
+    def step(self) -> float:
+        """Microseconds between samples; NaN if there are not two."""
+        return typical_step(self.excerpt[0]) if self.rows else np.nan
+
+    @property
+    def rate(self) -> float:
+        return SECOND / self.step
+
+    @property
+    def gap(self) -> float:
+        """The longest silence that interpolation bridges."""
+        return max(GAP_SECONDS * SECOND, GAP_STEPS * self.step)
+
+    @cached_property
+    def coverage(self) -> Coverage:
+        firsts, lasts, repeats, before = [], [], 0, -np.inf
+        for bounds in self._ranges(128):
+            times = np.r_[before, self.between(*bounds, values=False)[0]]
+            steps = np.diff(times)
+            breaks = np.flatnonzero(steps > self.gap)
+            firsts.append(times[breaks + 1])
+            lasts.append(times[breaks])
+            repeats += int(np.count_nonzero(steps == 0))
+            before = times[-1]
+        first, last = np.concatenate(firsts), np.concatenate([*lasts, [before]])[1:]
+        # A lone sample, such as a last line cut off inside its time, is no run.
+        return Coverage(first[last > first], last[last > first], repeats)
+
+    def _ranges(self, strides: int) -> Iterator[tuple[float, float]]:
+        """All of time, in spans whose samples fit in memory."""
+        yield -np.inf, np.inf
+
+
+class Stream(Series):
     """Batches are sorted as they arrive and merged as they are read, so any order is cheap.
 
     The spool is read and not mapped, since mapped pages would count as the process's memory.
@@ -84,7 +134,6 @@ class Stream:
         self.rows += len(times)
 
     def between(self, low: float, high: float, *, values: bool = True) -> tuple[Floats, Values]:
-        """The samples with `low <= time < high`, sorted."""
         width = self.width if values else 0
         parts = [self._read(batch, low, high, width) for batch in self._overlapping(low, high)]
         times = np.concatenate([np.empty(0), *(t for t, _ in parts)])
@@ -108,35 +157,6 @@ class Stream:
         ranges = list(self._ranges(4))
         parts = [self.between(*bounds) for bounds in ranges[:: -(-len(ranges) // 32)]]
         return np.concatenate([t for t, _ in parts]), np.concatenate([v for _, v in parts])
-
-    @cached_property
-    def step(self) -> float:
-        """Microseconds between samples; NaN if there are not two."""
-        return typical_step(self.excerpt[0]) if self.rows else np.nan
-
-    @property
-    def rate(self) -> float:
-        return SECOND / self.step
-
-    @property
-    def gap(self) -> float:
-        """The longest silence that interpolation bridges."""
-        return max(GAP_SECONDS * SECOND, GAP_STEPS * self.step)
-
-    @cached_property
-    def coverage(self) -> Coverage:
-        firsts, lasts, repeats, before = [], [], 0, -np.inf
-        for bounds in self._ranges(128):
-            times = np.r_[before, self.between(*bounds, values=False)[0]]
-            steps = np.diff(times)
-            breaks = np.flatnonzero(steps > self.gap)
-            firsts.append(times[breaks + 1])
-            lasts.append(times[breaks])
-            repeats += int(np.count_nonzero(steps == 0))
-            before = times[-1]
-        first, last = np.concatenate(firsts), np.concatenate([*lasts, [before]])[1:]
-        # A lone sample, such as a last line cut off inside its time, is no run.
-        return Coverage(first[last > first], last[last > first], repeats)
 
     def _ranges(self, strides: int) -> Iterator[tuple[float, float]]:
         marks = np.unique(np.concatenate([batch.marks for batch in self._batches]))

@@ -7,7 +7,7 @@ from fedwear_client.recordings import columns as known
 from fedwear_client.recordings.cells import Floats
 from fedwear_client.recordings.columns import Unit
 from fedwear_client.recordings.files import File
-from fedwear_client.recordings.stream import Stream
+from fedwear_client.recordings.stream import Series
 from fedwear_common.errors import InputError
 from fedwear_common.signals.sensors import SensorName
 
@@ -20,10 +20,10 @@ _LADDERS: dict[SensorName, tuple[tuple[Unit, ...], tuple[float, ...]]] = {
     "eda": ((known.MICROSIEMENS,), ()),
     "temp": ((known.CELSIUS, known.FAHRENHEIT, known.KELVIN), (60, 200)),
 }
-_SECONDS_TO_JUDGE = 5
+SECONDS_TO_JUDGE = 5
 
 
-def infer_unit(sensor: SensorName, stream: Stream) -> Unit:
+def infer_unit(sensor: SensorName, stream: Series) -> Unit:
     rung = _rungs(sensor, stream.excerpt[1].T[:, None].astype(float))[0]
     return _LADDERS[sensor][0][int(rung)]
 
@@ -35,12 +35,12 @@ def convert_each(sensor: SensorName, pieces: Floats) -> Floats:
     return np.asarray(pieces * scale + shift)
 
 
-def require_gravity(file: File, stream: Stream, unit: Unit, *, stated: bool) -> None:
+def require_gravity(file: File | str, stream: Series, unit: Unit, *, stated: bool) -> None:
     """Over a second, motion mostly cancels and gravity stays: about 1 g must remain."""
     values = stream.excerpt[1] * np.float64(unit.scale)
     second = min(max(round(stream.rate), 1), len(values))
     seconds = values[: len(values) // second * second].reshape(-1, second, 3)
-    if stated and len(seconds) < _SECONDS_TO_JUDGE:
+    if stated and len(seconds) < SECONDS_TO_JUDGE:
         return
     steady = np.median(np.linalg.norm(seconds.mean(axis=1), axis=1))
     overall = np.median(np.linalg.norm(seconds, axis=2))
@@ -53,7 +53,7 @@ def require_gravity(file: File, stream: Stream, unit: Unit, *, stated: bool) -> 
         )
 
 
-def gravity_free(file: File) -> InputError:
+def gravity_free(file: File | str) -> InputError:
     return InputError(
         f"{file}: its acceleration has no gravity in it, and posture cannot be told without. "
         "Export the total (raw) acceleration, or give the gravity columns or file with it."
