@@ -45,6 +45,6 @@ def _in_words(verdict: "Verdict") -> str:
         f"Claimed epsilon  {verdict.claimed:.2f}\n"
         f"Lower bound      {verdict.lower_bound:.2f}  ({verdict.confidence:.0%} confidence; "
         f"perfect guesses would show {verdict.ceiling:.2f})\n"
-        f"Right guesses    {verdict.right} of {verdict.guesses}, among {verdict.canaries} canaries\n"
+        f"Right guesses    {verdict.right} of {verdict.guesses} ({verdict.canaries} canaries)\n"
         f"{meaning}"
     )

@@ -1,0 +1,133 @@
+"""Real devices that hold hand-made windows, and real runs in this process."""
+
+from functools import lru_cache
+from uuid import uuid4
+
+import numpy as np
+import torch
+
+from fedwear_client.device import Device
+from fedwear_client.ledger import Ledger
+from fedwear_client.order import Order
+from fedwear_client.policy import Policy
+from fedwear_client.recordings.prepared import Prepared, Spans
+from fedwear_common.instruction import Instruction
+from fedwear_common.learning.model import Model
+from fedwear_common.learning.spec import Contract, FatigueContract, ModelSpec
+from fedwear_common.messages import Request
+from fedwear_common.privacy.mechanism import Noise
+from fedwear_common.secure_sum.roster import new_identity, public_identity
+from fedwear_common.settings import Architecture
+from fedwear_common.tasks import Goal, Gradient
+from fedwear_server.federation import Federation
+from fedwear_server.progress import Silent
+from fedwear_simulation.hosts.inline import host
+from fedwear_simulation.hosts.parcel import LocalLink
+from fedwear_simulation.simulation import Simulation
+
+ROWS, CLASSES = 50, ("sit", "walk", "run")
+LINEAR = Gradient(goal=Goal(parts=("activity",)))
+FINETUNE = Gradient(goal=Goal(parts=("encoder", "activity")))
+PRETRAIN = Gradient(goal=Goal(objective="simclr", parts=("encoder", "projection")))
+OPEN = Policy(private=False, require_masks=False, smallest_cohort=1, colluders=0)
+
+
+def alike(count, seed=0):
+    """Near-identical windows: what a contrastive loss is most sensitive on."""
+    wave = np.sin(np.arange(ROWS)[:, None] * [0.3, 0.5, 0.2]) / 3 - [0, 0, 1]
+    return (wave + np.random.default_rng(seed).normal(0, 1e-3, (count, ROWS, 3))).astype("f")
+
+
+def recorded(windows, labels=None):
+    """Each window is a segment, with an activity and a fatigue score unless its label is -1."""
+    labels = np.zeros(len(windows)) if labels is None else np.asarray(labels, float)
+    first, kept = np.arange(len(windows)) * ROWS, labels >= 0
+    spans = Spans(first[kept], first[kept] + ROWS, labels[kept])
+    stretches = Spans(first, first + ROWS, np.zeros(len(first)))
+    return lambda _: Prepared(windows.reshape(-1, 3), stretches, spans, CLASSES, spans)
+
+
+@lru_cache
+def model(encoder="strided", rate=50):
+    fatigue = FatigueContract(window=ROWS, range=(0, 2))
+    contract = Contract(
+        sensors=("acc",), rate=rate, window=ROWS, hop=ROWS, classes=CLASSES, fatigue=fatigue
+    )
+    made = Model.initial(
+        ModelSpec(contract=contract, architecture=Architecture(encoder=encoder)), 0
+    )
+    for weight in made.trainable(["activity", "fatigue"]):
+        torch.nn.init.normal_(weight, std=0.02, generator=torch.Generator().manual_seed(0))
+    return made
+
+
+def asking(task=LINEAR, unit="subject", *, on=None, cohort=("a",), **noise):
+    """Local noise without masks, unless `trust` says otherwise."""
+    on, noise = on or model(), {"trust": "local", "multiplier": 10, "clip": 0.01} | noise
+    return Instruction(
+        stage="test",
+        cohort=cohort,
+        disclosure="summed" if noise["trust"] == "local" else "masked",
+        spec=on.spec,
+        weights=on.weights(),
+        task=task,
+        noise=Noise(unit=unit, **noise),
+    )
+
+
+def mechanism(instruction):
+    return Order.unpack(instruction.pack()).mechanism
+
+
+def device(folder, load=None, policy=OPEN):
+    ledger = Ledger.create(folder / f"{uuid4().hex}.sqlite")
+    return Device("a", load or recorded(alike(4)), policy, ledger, bytes(32), {})
+
+
+def answer(device, instruction):
+    request = Request(notes={"a": b""}, contributors=("a",), instruction=instruction.pack())
+    return device.answer(request, b"")[0]
+
+
+def sent(device, instruction):
+    response = answer(device, instruction)
+    assert not response.refusals
+    return mechanism(instruction).decode(np.frombuffer(response.total, "<u8"))
+
+
+def steps(ledger):
+    return sum(event.steps for event in ledger.events())
+
+
+class Fleet:
+    """Devices behind the real secure sum. Those in `silent` send no vector."""
+
+    def __init__(self, folder, size, policy=OPEN, load=None):
+        identities = {f"s{index}": new_identity() for index in range(size)}
+        self.roster = {name: public_identity(key) for name, key in identities.items()}
+        load = load or recorded(alike(0))
+        self.devices = {
+            name: Device(name, load, policy, Ledger.create(folder / name), key, dict(self.roster))
+            for name, key in identities.items()
+        }
+        self.cohort, self.silent, self.states, self.heard = tuple(identities), (), {}, []
+        self.federation = Federation(self.carry, self.roster)
+
+    def carry(self, request):
+        for name in request.notes:
+            if not (name in self.silent and name in request.contributors):
+                state = self.states.get(name, b"")
+                response, self.states[name] = self.devices[name].answer(request, state)
+                self.heard.append(response)
+                yield response
+
+    def sum(self, instruction):
+        return self.federation.sum(instruction, mechanism(instruction))
+
+
+def simulate(out, settings=(), *, resume=False, through=host):
+    small = {"data.source": "synthetic:4", "data.sensors": "acc", "data.tasks": "activity"}
+    small |= {"data.test_subjects": "none", "data.window": 2, "privacy.linear.rounds": 3}
+    small |= {"privacy.epsilon": 2, "privacy.shares.pretrain": 0, "privacy.shares.finetune": 0}
+    plan = Simulation.plan(small | dict(settings), out, resume=resume)
+    return plan.run(lambda population: LocalLink(through, population.pack()), Silent())

@@ -1,0 +1,134 @@
+"""Nothing lowers a device's recorded spend, and nothing takes it past the budget."""
+
+import os
+import sqlite3
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from fedwear_client import ledger as ledger_module
+from fedwear_client.ledger import Ledger
+from fedwear_common.errors import Refusal
+from fedwear_common.privacy.accounting import epsilon
+from privacy import rig
+from privacy.rig import alike, asking, recorded
+
+POLICY = rig.OPEN.but(private=True, epsilon=1.0)
+EVENT = rig.mechanism(asking()).event("test", 0, 0)  # Seven of these fit in the budget.
+
+
+def answered(device, instruction):
+    return not rig.answer(device, instruction).refusals
+
+
+def test_a_device_killed_at_any_line_has_paid_for_what_it_computed(tmp_path):
+    printed = subprocess.check_output(
+        [sys.executable, "-m", "privacy.killing", tmp_path],
+        env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])},
+    )
+    computed, held = np.loadtxt(printed.splitlines(), int).T
+    paid = np.diff(held, prepend=1)
+    assert set(paid) == set(computed) == {0, 1}
+    assert (paid >= computed).all()
+
+
+@pytest.mark.parametrize("planned", [1, 3, 7, 100_000])
+def test_planned_steps_neither_buy_nor_lose_a_round(tmp_path, planned):
+    device = rig.device(tmp_path, policy=POLICY)
+    answers = [answered(device, asking(planned_steps=planned)) for _ in range(9)]
+    assert answers == [True] * 7 + [False] * 2
+    spent = device.ledger.events()
+    assert epsilon(spent, POLICY.guarantee) <= 1 < epsilon([*spent, EVENT], POLICY.guarantee)
+
+
+def test_another_run_stage_or_process_draws_on_the_same_budget(tmp_path):
+    first = rig.device(tmp_path, policy=POLICY)
+    devices = (replace(first, ledger=Ledger(first.ledger.path)) for _ in range(9))
+    answers = [
+        answered(device, asking(planned_steps=7, clip=run + 1).but(stage=f"run {run}"))
+        for run, device in enumerate(devices)
+    ]
+    assert sum(answers) == rig.steps(first.ledger) == 7
+
+
+def test_racing_charges_cannot_both_spend_the_last_of_the_budget(tmp_path):
+    ledger = Ledger.create(tmp_path / "ledger")
+
+    def charge(_):
+        with suppress(Refusal):
+            ledger.charge(EVENT, POLICY.guarantee, 1)
+
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(charge, range(16)))
+    assert rig.steps(ledger) == 7
+
+
+def test_a_segment_instruction_costs_a_subject_all_their_segments(tmp_path):
+    few, many = (rig.device(tmp_path, recorded(alike(count)), POLICY) for count in (2, 3))
+    instruction = asking(unit="segment")
+    assert answered(few, instruction) and not answered(many, instruction)
+
+
+def test_a_grid_on_another_clock_is_not_the_same_grid(tmp_path):
+    policy = POLICY.but(unit="segment", segment_seconds=1.0, epsilon=0.6)
+    device, first = rig.device(tmp_path, policy=policy), asking(unit="segment")
+    contract = first.spec.contract.but(rate=100.0, window=100)
+    other = first.but(spec=first.spec.but(contract=contract))
+    load = device.load
+    device = replace(device, load=lambda preparation: long(load(preparation), preparation))
+    assert [answered(device, each) for each in (first, other, first)] == [True, False, True]
+
+
+def long(prepared, preparation):
+    """The same rows, cut into the preparation's segments."""
+    first = np.arange(0, len(prepared.signal), preparation.segment)
+    stretches = replace(prepared.stretches, first=first, stop=first + preparation.segment)
+    return replace(prepared, stretches=stretches)
+
+
+def test_a_price_that_is_not_a_number_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(ledger_module, "epsilon", lambda *_: float("nan"))
+    assert not answered(rig.device(tmp_path, policy=POLICY), asking())
+
+
+def edit(script):
+    def run(path):
+        with closing(sqlite3.connect(path)) as database:
+            database.executescript(script)
+
+    return run
+
+
+DAMAGE = {
+    "missing": Path.unlink,
+    "empty": lambda path: path.write_bytes(b""),
+    "cut short": lambda path: path.write_bytes(path.read_bytes()[:5000]),
+    "more noise": lambda path: path.write_bytes(path.read_bytes().replace(b":10.0", b":90.0")),
+    "a lost row": edit("DROP TRIGGER no_refund; DELETE FROM charges WHERE rowid = 1"),
+    "a newer format": edit("PRAGMA user_version = 2"),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_missing_or_damaged_ledger_stops_the_device(tmp_path, damage):
+    device = rig.device(tmp_path, policy=POLICY)
+    assert answered(device, asking()) and answered(device, asking())
+    DAMAGE[damage](device.ledger.path)
+    for _ in range(2):
+        assert rig.answer(device, asking()).refusals == {"a": "ledger"}
+
+
+def test_nothing_refunds_or_replaces_a_ledger(tmp_path):
+    ledger = Ledger.create(tmp_path / "ledger", [EVENT.but(steps=2)])
+    for script in "DELETE FROM charges", "UPDATE charges SET event = ''":
+        with pytest.raises(sqlite3.IntegrityError, match="no refunds"):
+            edit(script)(ledger.path)
+    with pytest.raises(FileExistsError):
+        Ledger.create(ledger.path)
+    assert rig.steps(ledger) == 2

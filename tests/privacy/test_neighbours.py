@@ -1,0 +1,198 @@
+"""What a real device sends moves by no more than the declared sensitivity."""
+
+from typing import get_args
+
+import numpy as np
+import pytest
+import torch
+
+from fedwear_client.tasks import gradients, statistics
+from fedwear_client.tasks.job import Job
+from fedwear_client.tasks.losses import pretraining_loss
+from fedwear_client.tasks.per_sample import per_sample_gradients
+from fedwear_common.errors import InputError
+from fedwear_common.learning.model import Snapshot
+from fedwear_common.learning.ridge import pack_gram
+from fedwear_common.settings import EncoderName, Training, ViewName, Views
+from fedwear_common.tasks import (
+    Evaluate,
+    Goal,
+    Gradient,
+    Gram,
+    LabelCounts,
+    LeaveOut,
+    Moments,
+    Train,
+)
+from privacy import rig
+from privacy.rig import FINETUNE, LINEAR, PRETRAIN, alike, asking, recorded
+
+pytestmark = pytest.mark.usefixtures("same_coins")
+
+COUNT, VICTIM = 80, 5
+ODD = {
+    "outlier": np.random.default_rng(1).normal(0, 2, (rig.ROWS, 3)),
+    "huge": np.random.default_rng(2).choice([-3e38, 1e9, 3e38], (rig.ROWS, 3)),
+    "nan": np.nan,
+    "infinite": np.inf,
+    "flat": 0,
+}
+BY_SEGMENT = {
+    "channels": Moments(of="channels", moment="square", counted=True),
+    "centres": Moments(of="activity", moment="mean"),
+    "scales": Moments(of="activity", moment="absolute"),
+    "pretrain": PRETRAIN,
+    "linear": LINEAR,
+    "finetune": FINETUNE,
+}
+EVERYONE = pack_gram(1e6 * torch.eye(Gram(of="fatigue").side(rig.model())).double())
+BY_SUBJECT = BY_SEGMENT | {
+    "scores": Moments(of="scores", moment="mean", counted=True),
+    "fatigue": Gradient(goal=Goal(parts=("encoder", "activity", "fatigue"))),
+    "labels": LabelCounts(),
+    "gram": Gram(of="fatigue"),
+    "leave_out": LeaveOut(gram=EVERYONE.numpy().tobytes(), penalties=((1, 1),)),
+    "train": Train(goal=FINETUNE.goal, training=Training(steps=1, rate=1e3)),
+    "evaluate": Evaluate(of="activity"),
+}
+
+
+def holding(odd, label=1, count=COUNT):
+    windows, labels = alike(count), np.zeros(count)
+    windows[VICTIM], labels[VICTIM] = ODD[odd], label
+    return recorded(windows, labels)
+
+
+@pytest.fixture
+def sent(tmp_path):
+    """In units of the declared sensitivity. `absent` replaces the victim segment by nothing."""
+
+    def send(instruction, load, absent=False):
+        sample = Job.sample
+        with pytest.MonkeyPatch.context() as patch:
+            if absent:
+                patch.setattr(Job, "sample", lambda *a, **k: np.setdiff1d(sample(*a, **k), VICTIM))
+            vector = rig.sent(rig.device(tmp_path, load), instruction)
+        return vector / rig.mechanism(instruction).sensitivity
+
+    return send
+
+
+def moved(sent, instruction, load):
+    return np.linalg.norm(sent(instruction, load) - sent(instruction, load, absent=True))
+
+
+@pytest.mark.parametrize("task", BY_SUBJECT)
+def test_a_subject_moves_any_task_by_at_most_the_sensitivity(sent, task):
+    instruction = asking(BY_SUBJECT[task])
+    nobody = sent(instruction, recorded(alike(0)))
+    moves = [np.linalg.norm(sent(instruction, holding(odd, count=12)) - nobody) for odd in ODD]
+    assert 0.9 < max(moves) <= 1
+
+
+@pytest.mark.parametrize("task", BY_SEGMENT)
+def test_a_segment_moves_each_stage_by_at_most_the_sensitivity(sent, task):
+    instruction = asking(BY_SEGMENT[task], "segment")
+    absent = sent(instruction, holding("flat"), absent=True)
+    loads = [holding(odd) for odd in ODD] + [holding("outlier", label) for label in (-1, 0, 2)]
+    assert 0.4 < max(np.linalg.norm(sent(instruction, load) - absent) for load in loads) <= 1
+
+
+def test_per_row_clipping_of_nt_xent_fails_the_same_test(sent, monkeypatch):
+    def by_row(goal, job, weights):
+        indices = job.sample(job.examples("activity"))
+        views = per_sample_gradients(
+            job.model, weights, lambda: pretraining_loss(goal, job, indices).value * len(indices)
+        )
+        yield [block.unflatten(0, (2, -1)).sum(0) for block in views]
+
+    instruction = asking(PRETRAIN, "segment", group=COUNT)
+    assert moved(sent, instruction, holding("outlier")) <= 1
+    monkeypatch.setattr(gradients, "_by_group", by_row)
+    assert moved(sent, instruction, holding("outlier")) > 5
+
+
+@pytest.mark.parametrize("task", [PRETRAIN, FINETUNE], ids=["pretrain", "finetune"])
+def test_views_and_sampling_carry_nothing_to_another_segment(sent, task):
+    every = Gradient(goal=task.goal.but(views=Views(apply=get_args(ViewName))))
+    instruction = asking(every, "segment", sample_rate=0.9)
+    move = np.linalg.norm(sent(instruction, holding("nan")) - sent(instruction, holding("outlier")))
+    assert 0 < move <= (1 if task is PRETRAIN else 2)  # Replacing is removing, then adding.
+
+
+@pytest.mark.parametrize("encoder", get_args(EncoderName))
+def test_every_encoder_gives_each_segment_its_own_gradient(sent, encoder):
+    """One of them has dropout, whose masks would shift along with the segments."""
+    instruction = asking(FINETUNE, "segment", on=rig.model(encoder))
+    assert 0.9 < moved(sent, instruction, holding("outlier", count=24)) <= 1
+    alone = recorded(ODD["outlier"][None].astype("f"), [1])
+    if encoder != "paper":  # A lone segment is its subject, whose gradient is plain autograd's.
+        whole = sent(asking(FINETUNE, on=rig.model(encoder)), alone)
+        assert np.linalg.norm(sent(instruction, alone) - whole) < 0.01
+
+
+def test_distillation_keeps_the_bound(sent):
+    student = rig.model("separable")
+    teacher = Snapshot.of(rig.model("pooled"))
+    task = Gradient(goal=PRETRAIN.goal.but(objective="distil", teacher=teacher))
+    assert 0 < moved(sent, asking(task, "segment", on=student), holding("outlier")) <= 1
+
+
+@pytest.mark.parametrize("unit", ["subject", "segment"])
+@pytest.mark.parametrize("factor", [0, 1e-30, 1e4, 1e30, np.nan])
+def test_odd_weights_keep_the_bound(sent, unit, factor):
+    instruction = asking(FINETUNE, unit)
+    weights = np.frombuffer(instruction.weights, "<f4") * np.float32(factor)
+    instruction, load = instruction.but(weights=weights.tobytes()), holding("outlier", count=12)
+    other = (load, True) if unit == "segment" else (recorded(alike(0)),)
+    assert np.linalg.norm(sent(instruction, load) - sent(instruction, *other)) <= 1
+
+
+@pytest.mark.parametrize(
+    ("task", "module", "name"),
+    [
+        ("centres", statistics, "_values"),
+        ("linear", gradients, "head_losses"),
+        ("pretrain", gradients, "pretraining_loss"),
+    ],
+)
+def test_a_segment_that_fails_does_not_silence_the_others(sent, monkeypatch, task, module, name):
+    compute = getattr(module, name)
+
+    def brittle(*arguments):
+        if VICTIM in arguments[-1]:
+            raise RuntimeError("something in this segment")
+        return compute(*arguments)
+
+    monkeypatch.setattr(module, name, brittle)
+    assert moved(sent, asking(BY_SEGMENT[task], "segment"), holding("outlier")) <= 1
+
+
+def test_a_segment_changes_no_batch_but_its_own(sent, monkeypatch):
+    """Rounding depends on the batch, and a server could choose weights that magnify it."""
+    compute, batches = gradients.head_losses, []
+    monkeypatch.setattr(
+        gradients, "head_losses", lambda *a: batches.append(tuple(a[-1])) or compute(*a)
+    )
+    for label in 1, -1:
+        sent(asking(LINEAR, "segment"), holding("outlier", label, count=300))
+    assert sum(batches.count(batch) == 1 for batch in batches) == 2 < len(set(batches))
+
+
+@pytest.mark.parametrize("error", [InputError("a.csv: secret"), torch.OutOfMemoryError("secret")])
+def test_a_subject_that_fails_answers_as_one_with_nothing(tmp_path, error):
+    def broken(_):
+        raise error
+
+    responses = [
+        rig.answer(rig.device(tmp_path, load), asking()) for load in (broken, recorded(alike(0)))
+    ]
+    assert responses[0] == responses[1] and responses[0].total
+
+
+def test_only_the_vector_depends_on_values_or_labels(tmp_path):
+    instruction = asking(LINEAR, "segment")
+    loads = holding("nan", -1), holding("outlier"), recorded(alike(COUNT), [-1] * COUNT)
+    responses = [rig.answer(rig.device(tmp_path, load), instruction) for load in loads]
+    shapes = {(len(each.total), each.but(total=b"").pack()) for each in responses}
+    assert len(shapes) == 1 and responses[0].segments == {"a": COUNT}

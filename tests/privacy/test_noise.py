@@ -1,0 +1,110 @@
+"""The noise in real sums, and where randomness comes from."""
+
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+
+from fedwear_client.tasks import gradients
+from fedwear_common.instruction import Labelling
+from fedwear_common.privacy.randomness import Stream
+from fedwear_common.secure_sum.notes import Reply
+from fedwear_common.secure_sum.roster import threshold
+from fedwear_server.federation import RoundLost
+from privacy import rig
+from privacy.rig import FINETUNE, PRETRAIN, alike, asking, recorded
+
+
+def is_standard_normal(values):
+    """With 60,000 values, 2% is seven standard errors."""
+    return abs(values.std() - 1) < 0.02 and stats.kstest(values, "norm").pvalue > 1e-9
+
+
+@pytest.mark.parametrize(
+    ("task", "unit", "clips", "colluders"),
+    [(FINETUNE, "subject", 1, 1), (FINETUNE, "segment", 1, 0), (PRETRAIN, "segment", 2, 2)],
+)
+def test_the_declared_noise_survives_the_most_dropouts_and_colluders(
+    tmp_path, monkeypatch, task, unit, clips, colluders
+):
+    drawn, normal = [], Stream.normal
+    monkeypatch.setattr(Stream, "normal", lambda *a: drawn.append(normal(*a)) or drawn[-1])
+    fleet = rig.Fleet(tmp_path, 10)
+    fleet.silent = fleet.cohort[threshold(10) :]
+    instruction = asking(
+        task, unit, cohort=fleet.cohort, trust="distributed", colluders=colluders, clip=0.5
+    )
+    total, mechanism = fleet.sum(instruction), rig.mechanism(instruction)
+    (event,) = fleet.devices["s0"].ledger.events()
+    unknown = total.vector.numpy() - sum(drawn[:colluders]) * mechanism.deviation
+    assert len(total.subjects) == 7
+    assert is_standard_normal(unknown / (event.noise_multiplier * clips * 0.5 * 1.006))
+
+    fleet.silent = fleet.cohort[threshold(10) - 1 :]
+    with pytest.raises(RoundLost):
+        fleet.sum(instruction)
+
+
+def test_local_noise_is_all_in_the_devices_own_vector(tmp_path):
+    instruction = asking(FINETUNE, cohort=tuple("abcdefg"))
+    own = rig.sent(rig.device(tmp_path, recorded(alike(0))), instruction)
+    assert is_standard_normal(own / (10 * rig.mechanism(instruction).sensitivity))
+
+
+def test_no_seed_or_retry_repeats_noise(tmp_path):
+    device, vectors = rig.device(tmp_path, recorded(alike(0))), []
+    for _ in range(2):
+        torch.manual_seed(0)
+        np.random.seed(0)  # noqa: NPY002
+        vectors.append(rig.sent(device, asking(FINETUNE).but(seed=7, draw=7)))
+    assert abs(np.corrcoef(vectors)[0, 1]) < 0.03
+
+
+def test_no_seed_repeats_a_sample_groups_or_views(tmp_path, monkeypatch):
+    loss, seen = gradients.pretraining_loss, []
+
+    def watched(goal, job, members):
+        seen[-1].append((tuple(members), job.rng.random()))
+        return loss(goal, job, members)
+
+    monkeypatch.setattr(gradients, "pretraining_loss", watched)
+    device = rig.device(tmp_path, recorded(alike(400)))
+    for _ in range(2):
+        seen.append([])
+        rig.sent(device, asking(PRETRAIN, "segment", sample_rate=0.25, group=32).but(seed=7))
+    for first, second in zip(*(zip(*each, strict=True) for each in seen), strict=True):
+        assert not set(first) & set(second)
+    assert 45 < sum(len(members) for members, _ in seen[0]) < 160
+    assert device.ledger.events()[0].sample_rate == 0.25
+
+
+def test_labels_are_kept_by_secret_coins_that_a_seed_does_not_move(tmp_path, monkeypatch):
+    loss, kept = gradients.head_losses, []
+    monkeypatch.setattr(gradients, "head_losses", lambda *a: kept.append(set(a[-1])) or loss(*a))
+    fleet = rig.Fleet(tmp_path, 2, load=recorded(alike(200)))
+    for name, seed in ("s0", 1), ("s0", 2), ("s1", 1):
+        labelling = Labelling(fraction=0.5, anchors=("s0",) * seed)
+        packed = asking().but(seed=seed, labelling=labelling).pack()
+        list(fleet.carry(rig.Request(notes={name: b""}, contributors=(name,), instruction=packed)))
+    assert kept[0] == kept[1] != kept[2]
+
+
+def test_a_retried_round_has_new_keys_and_is_charged_again(tmp_path):
+    fleet = rig.Fleet(tmp_path, 4)
+    instruction = asking(cohort=fleet.cohort, trust="distributed")
+    fleet.silent = fleet.cohort[2:]
+    with pytest.raises(RoundLost):
+        fleet.sum(instruction)
+    fleet.silent = ()
+    fleet.sum(instruction)
+    replies = [Reply.unpack(note) for response in fleet.heard for note in response.notes.values()]
+    keys = [key for r in replies if r.advert for key in dict(r.advert).values()]
+    assert len(set(keys)) == len(keys) == 2 * 4 * 4
+    assert [rig.steps(device.ledger) for device in fleet.devices.values()] == [2, 2, 1, 1]
+
+
+def test_the_samplers_tail_keeps_its_precision(monkeypatch):
+    """A run of zero bits goes further into the tail instead of stopping at 53 bits."""
+    draws = iter([[1], [0, 0], [0, 2**63], [2**63, 0]])
+    monkeypatch.setattr(Stream, "words", lambda *_: np.array(next(draws), np.uint64))
+    assert Stream().normal(1) == pytest.approx(stats.norm.ppf(2.0**-130), rel=1e-14)
