@@ -1,10 +1,96 @@
-"""Every use of Flower beyond its public API. tests/common/test_flower_internals.py pins each."""
+"""Every use of Flower beyond its public API. tests/deployment/test_internals.py pins each.
 
-from contextlib import closing
+Flower's stock executors start a process for each message, from code that the server sends, and
+poll every few seconds. `SuperNode` and `ServerAppGrid` speak the same APIs to the same SuperLink
+from one warm process, and load no code at all.
+"""
+
+import hashlib
+import ssl
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field
 from datetime import datetime
+from threading import Event, Thread
 
-from flwr.proto.control_pb2 import ListRunsRequest
+import httpx
+from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
+from flwr.app import Message, RecordDict
+from flwr.app.message import remove_content_from_message
+from flwr.common.constant import HEARTBEAT_MIN_INTERVAL, SUPERLINK_NODE_ID, SubStatus
+from flwr.common.serde import message_from_proto, message_to_proto, run_from_proto
+from flwr.proto import control_pb2, fleet_pb2, heartbeat_pb2, message_pb2, runtime_pb2
+from flwr.proto.fab_pb2 import Fab
+from flwr.proto.node_pb2 import Node, NodeInfo
+from flwr.supercore.constant import TaskType
 from flwr.supercore.control import ControlHttpClient
+from flwr.supercore.inflatable import inflatable_object as objects
+from flwr.supercore.inflatable.inflatable_utils import ObjectPushError, inflate_object_from_contents
+from flwr.supercore.interceptors import SuperExecAuthHttpInterceptor
+from flwr.supercore.retry import RetryInvoker, constant
+from flwr.supercore.runtime import RuntimeHttpClient
+from flwr.supercore.task_identity import TaskIdentity
+from flwr.superlink.grid import HttpGrid
+from flwr.supernode.fleet_http_client import FleetHttpClient
+from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
+
+FLEET_PATH = "/v1/fleet/"
+FLEET_CALLS = (
+    "activate-node", "deactivate-node", "send-node-heartbeat", "pull-messages", "pull-object",
+    "confirm-message-received", "push-messages", "push-object",
+)  # fmt: skip
+"""All that `SuperNode` calls. Fetching an app is not among them."""
+
+_MOST_OBJECTS = 8
+_APP = b"""
+[project]
+name = "fedwear-study"
+version = "1.0.0"
+[tool.flwr.app]
+publisher = "fedwear"
+[tool.flwr.app.config]
+[tool.flwr.app.components]
+serverapp = "installed:nothing"
+clientapp = "installed:nothing"
+"""
+
+
+class Unreachable(Exception):
+    """The SuperLink cannot be reached, or no longer knows this session."""
+
+
+class Rejected(Unreachable):
+    """The SuperLink was reached, and said no."""
+
+
+@contextmanager
+def _calling() -> Iterator[None]:
+    try:
+        yield
+    except httpx.HTTPStatusError as error:
+        status = error.response.status_code
+        gateway = status == 429 or status > 500
+        raise (Unreachable if gateway else Rejected)(f"HTTP {status}") from error
+    except (httpx.HTTPError, ObjectPushError) as error:
+        raise Unreachable(str(error) or type(error).__name__) from error
+
+
+def _retries() -> RetryInvoker:
+    """Enough for a connection that was closed while idle. Flower's own never gives up."""
+    return RetryInvoker(lambda: constant(0.3), httpx.TransportError, max_tries=2, max_time=None)
+
+
+def _trusting(authority: str) -> ssl.SSLContext:
+    return ssl.create_default_context(cadata=authority)
+
+
+def _keep_alive(beat: Callable[[], object], stopped: Event) -> None:
+    def beating() -> None:
+        while not stopped.wait(HEARTBEAT_MIN_INTERVAL / 2):
+            with suppress(httpx.HTTPError):
+                beat()
+
+    Thread(target=beating, daemon=True).start()
 
 
 def local_superlink_port() -> int:
@@ -17,5 +103,208 @@ def local_superlink_port() -> int:
 def submission_times(port: int) -> dict[int, float]:
     """When each recent run reached the SuperLink on this loopback port."""
     with closing(ControlHttpClient(f"http://127.0.0.1:{port}")) as control:
-        runs = control.ListRuns(ListRunsRequest(limit=100)).run_dict
+        runs = control.ListRuns(control_pb2.ListRunsRequest(limit=100)).run_dict
     return {key: datetime.fromisoformat(run.pending_at).timestamp() for key, run in runs.items()}
+
+
+@dataclass
+class _Arrival:
+    """A message is announced before its sender has uploaded it, and may never be whole."""
+
+    header: message_pb2.Message
+    tree: message_pb2.ObjectTree
+    node_id: int
+    contents: dict[str, bytes] = field(default_factory=dict)
+
+    def fetch(self, client: FleetHttpClient | RuntimeHttpClient) -> Message | None:
+        """None until it is all there. One that is lost or malformed arrives empty."""
+        # The SuperLink has checked the header. The metadata inside is whatever the sender wrote.
+        metadata = message_from_proto(self.header).metadata
+        empty = Message(RecordDict(), metadata=metadata)
+        node, run_id = Node(node_id=self.node_id), metadata.run_id
+        names = [tree.object_id for tree in objects.iterate_object_tree(self.tree)]
+        for name in (name for name in names[:_MOST_OBJECTS] if name not in self.contents):
+            request = message_pb2.PullObjectRequest(node=node, run_id=run_id, object_id=name)
+            pulled = client.PullObject(request)
+            if not pulled.object_available:
+                return None if pulled.object_found else empty
+            self.contents[name] = pulled.object_content
+        client.ConfirmMessageReceived(
+            message_pb2.ConfirmMessageReceivedRequest(
+                node=node, run_id=run_id, message_object_id=metadata.message_id
+            )
+        )
+        try:
+            whole = inflate_object_from_contents(self.tree.object_id, self.contents)
+            assert isinstance(whole, Message)
+            return Message(whole.content, metadata=metadata)
+        except Exception:  # Flower's parsers raise all sorts on bytes that a peer made up.
+            return empty
+
+
+class SuperNode:
+    """A device's session with the fleet API."""
+
+    def __init__(self, address: str, authority: str, key: EllipticCurvePrivateKey) -> None:
+        signer = NodeAuthHttpInterceptor(key, key.public_key())
+        self._key, self._stopped = signer._public_key_bytes, Event()
+        self._client = FleetHttpClient(
+            f"https://{address}",
+            interceptors=[signer],
+            verify=_trusting(authority),
+            retry_invoker=_retries(),
+        )
+        self._client._client.follow_redirects = False
+        self._arrival: _Arrival | None = None
+        self.node_id = 0
+
+    def end(self, node_id: int) -> bool:
+        """Ends a session of this device, which would otherwise keep a new one out for a while."""
+        with suppress(httpx.HTTPError):
+            self._client.DeactivateNode(fleet_pb2.DeactivateNodeRequest(node_id=node_id))
+            return True
+        return False
+
+    @_calling()
+    def connect(self) -> None:
+        seconds = HEARTBEAT_MIN_INTERVAL
+        request = fleet_pb2.ActivateNodeRequest(public_key=self._key, heartbeat_interval=seconds)
+        self.node_id = self._client.ActivateNode(request).node_id
+        beat = heartbeat_pb2.SendNodeHeartbeatRequest(
+            node=Node(node_id=self.node_id), heartbeat_interval=seconds
+        )
+        _keep_alive(lambda: self._client.SendNodeHeartbeat(beat), self._stopped)
+
+    def close(self) -> None:
+        self._stopped.set()
+        if self.node_id:
+            self._client._client.timeout = httpx.Timeout(2)
+            self.end(self.node_id)
+        self._client.close()
+
+    @_calling()
+    def receive(self) -> Message | None:
+        if self._arrival is None:
+            request = fleet_pb2.PullMessagesRequest(node=Node(node_id=self.node_id))
+            pulled = self._client.PullMessages(request)
+            for header, tree in zip(
+                pulled.messages_list, pulled.message_object_trees, strict=False
+            ):
+                self._arrival = _Arrival(header, tree, self.node_id)
+        message = self._arrival.fetch(self._client) if self._arrival else None
+        if message:
+            self._arrival = None
+        return message
+
+    @_calling()
+    def send(self, reply: Message) -> None:
+        node = Node(node_id=self.node_id)
+        with objects.no_object_id_recompute():
+            reply.metadata.__dict__["_message_id"] = reply.object_id
+            parts, tree = objects.get_all_nested_objects(reply), objects.get_object_tree(reply)
+            header = message_to_proto(remove_content_from_message(reply))
+            session = self._client.PushMessages(
+                fleet_pb2.PushMessagesRequest(
+                    node=node, messages_list=[header], message_object_trees=[tree]
+                )
+            )
+            for name in parts.keys() & set(session.objects_to_push):
+                request = message_pb2.PushObjectRequest(
+                    node=node,
+                    run_id=reply.metadata.run_id,
+                    session_id=session.session_id,
+                    object_id=name,
+                    object_content=parts[name].deflate(),
+                )
+                self._client.PushObject(request)
+
+
+class ServerAppGrid(HttpGrid):
+    """The Grid of a run whose ServerApp is this process. No call waits for a device."""
+
+    def __init__(self, port: int, authority: str, token: str) -> None:
+        super().__init__(f"127.0.0.1:{port}", root_certificates=authority.encode(), token=token)
+        self._retry_invoker, self._stopped = _retries(), Event()
+        self._arrivals: dict[str, _Arrival] = {}
+        client = self._runtime_client
+        task = client.PullTaskInput(runtime_pb2.PullTaskInputRequest())
+        TaskIdentity.task_id, TaskIdentity.run_id = task.task_id, task.run.run_id
+        TaskIdentity.node_id = SUPERLINK_NODE_ID
+        self.set_run(run_from_proto(task.run))
+        beat = runtime_pb2.SendTaskHeartbeatRequest()
+        _keep_alive(lambda: client.SendTaskHeartbeat(beat), self._stopped)
+
+    @_calling()
+    def get_nodes(self) -> Iterable[NodeInfo]:
+        return super().get_nodes()
+
+    @_calling()
+    def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
+        self._arrivals.clear()  # Whatever is still on its way has missed its deadline.
+        return super().push_messages(messages)
+
+    @_calling()
+    def pull_messages(self, message_ids: Iterable[str]) -> Iterable[Message]:
+        client, asked = self._runtime_client, set(message_ids) - self._arrivals.keys()
+        if asked:
+            pulled = client.PullMessages(runtime_pb2.PullAppMessagesRequest(message_ids=asked))
+            for header, tree in zip(pulled.messages_list, pulled.message_object_trees, strict=True):
+                if (answers := header.metadata.reply_to_message_id) in asked:
+                    self._arrivals[answers] = _Arrival(header, tree, SUPERLINK_NODE_ID)
+        replies = {key: arrival.fetch(client) for key, arrival in self._arrivals.items()}
+        self._arrivals = {key: self._arrivals[key] for key in replies if not replies[key]}
+        return [reply for reply in replies.values() if reply]
+
+    def close(self) -> None:
+        self._stopped.set()
+        with suppress(httpx.HTTPError):
+            done = runtime_pb2.PushTaskOutputRequest(sub_status=SubStatus.COMPLETED)
+            self._runtime_client.PushTaskOutput(done)
+        super().close()
+
+
+class Control:
+    """The control API of the SuperLink on this loopback port. Nodes go by their PEM public keys."""
+
+    def __init__(self, port: int, authority: str) -> None:
+        self._port, self._authority = port, authority
+        self._url = f"https://127.0.0.1:{port}"
+        self._client = ControlHttpClient(
+            self._url, verify=_trusting(authority), retry_invoker=_retries()
+        )
+
+    @_calling()
+    def nodes(self) -> dict[str, NodeInfo]:
+        nodes = self._client.ListNodes(control_pb2.ListNodesRequest()).nodes_info
+        return {node.public_key.decode(): node for node in nodes if node.status != "unregistered"}
+
+    @_calling()
+    def admit_only(self, keys: set[str]) -> None:
+        nodes = self.nodes()
+        for key in nodes.keys() - keys:
+            request = control_pb2.UnregisterNodeRequest(node_id=nodes[key].node_id)
+            self._client.UnregisterNode(request)
+        for key in keys - nodes.keys():
+            self._client.RegisterNode(control_pb2.RegisterNodeRequest(public_key=key.encode()))
+
+    @_calling()
+    def start_run(self, secret: bytes, files: dict[str, bytes] | None = None) -> ServerAppGrid:
+        """Stops what earlier processes left running. Flower wants an app, so it gets a blank."""
+        from flwr.cli.build import build_fab_from_files
+
+        for key, run in self._client.ListRuns(control_pb2.ListRunsRequest()).run_dict.items():
+            if run.status.status != "finished":
+                self._client.StopRun(control_pb2.StopRunRequest(run_id=key))
+        content = build_fab_from_files({"pyproject.toml": _APP, **(files or {})})[0]
+        app = Fab(hash_str=hashlib.sha256(content).hexdigest(), content=content)
+        self._client.StartRun(control_pb2.StartRunRequest(fab=app))
+        signer = SuperExecAuthHttpInterceptor(
+            master_secret=secret, protected_methods={"/flwr.proto.Runtime/AcquireTask"}
+        )
+        verify = _trusting(self._authority)
+        with closing(RuntimeHttpClient(self._url, interceptors=[signer], verify=verify)) as runtime:
+            wanted = runtime_pb2.AcquireTaskRequest(supported_task_types=[TaskType.SERVER_APP])
+            token = runtime.AcquireTask(wanted).token
+        if not token:
+            raise Rejected("the run was stopped before it began")
+        return ServerAppGrid(self._port, self._authority, token)

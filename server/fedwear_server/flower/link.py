@@ -29,9 +29,10 @@ class Post:
         end, ttl = time.monotonic() + self.deadline_seconds, min(self.deadline_seconds, DEFAULT_TTL)
         messages = [Message(content, node, kind, ttl=ttl) for node, content in contents.items()]
         waiting = set(self.grid.push_messages(messages)) if messages else set()
+        waiting.discard("")  # Flower's mark for a message that it did not accept.
         while waiting and time.monotonic() < end:
             time.sleep(self.poll_seconds)
-            for reply in self.grid.pull_messages(waiting):
+            for reply in self.grid.pull_messages(set(waiting)):
                 waiting.discard(reply.metadata.reply_to_message_id)
                 yield reply
 

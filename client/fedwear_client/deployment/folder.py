@@ -1,0 +1,123 @@
+"""All that a device keeps. Only its user may enter, and its keys never leave."""
+
+import re
+import shutil
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Self
+
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
+
+from fedwear_client.ledger import Ledger
+from fedwear_client.policy import Policy
+from fedwear_common.deployment.papers import NAME, Card, Invitation, Paper, private_pem, public_pem
+from fedwear_common.errors import InputError, Refusal
+from fedwear_common.learning.model_file import MODEL_FILE
+from fedwear_common.secure_sum.roster import new_identity, public_identity
+from fedwear_common.settings import TaskName
+from fedwear_common.storage import new_private_folder, write_secret
+
+CARD_FILE = "card.json"
+_POLICY, _LEDGER, _CONSENT, _SCORES = "policy.toml", "ledger.sqlite", "consent.json", "scores.json"
+_NODE_KEY, _IDENTITY, _CACHE = "node.key", "identity.key", "cache"
+
+
+class Consent(Paper):
+    """What the owner agreed to, and when. Nothing else is acted on."""
+
+    remedy = "Name a folder that `fedwear device init` made."
+    at: datetime
+    data: str
+    policy: Policy
+    invitation: Invitation | None = None
+    withdrawn: bool = False
+
+
+class OwnScores(Paper):
+    """Of the last model that the server delivered, on this device's labelled windows."""
+
+    remedy = "Delete it: it is written again after the next study."
+    trained_on_it: bool
+    tasks: dict[TaskName, dict[str, float]]
+
+
+@dataclass(frozen=True)
+class DeviceFolder:
+    path: Path
+
+    @classmethod
+    def create(cls, path: Path, name: str, data: str, policy: Policy) -> Self:
+        """Only once the owner has agreed to the policy."""
+        if not re.fullmatch(NAME, name):
+            raise InputError(f"--name {name!r}: use up to 64 letters, digits, '.', '_' and '-'.")
+        node_key, identity = ec.generate_private_key(ec.SECP256R1()), new_identity()
+        with new_private_folder(path) as draft:
+            write_secret(draft / _NODE_KEY, private_pem(node_key))
+            write_secret(draft / _IDENTITY, identity)
+            public = public_pem(node_key.public_key())
+            card = Card(name=name, node_key=public, identity=public_identity(identity).hex())
+            card.write(draft / CARD_FILE)
+            policy.write(draft / _POLICY)
+            Ledger.create(draft / _LEDGER)
+            Consent(at=datetime.now(UTC), data=data, policy=policy).write(draft / _CONSENT)
+        return cls(path)
+
+    @property
+    def ledger(self) -> Ledger:
+        return Ledger(self.path / _LEDGER)
+
+    @property
+    def cache(self) -> Path:
+        return self.path.resolve() / _CACHE
+
+    @property
+    def model(self) -> Path:
+        return self.path / MODEL_FILE
+
+    @property
+    def scores(self) -> Path:
+        return self.path / _SCORES
+
+    def card(self) -> Card:
+        return Card.read(self.path / CARD_FILE)
+
+    def policy(self) -> Policy:
+        """As the file stands, which the owner may not have agreed to yet."""
+        return Policy.read(self.path / _POLICY)
+
+    def consent(self) -> Consent:
+        return Consent.read(self.path / _CONSENT)
+
+    def stamp(self) -> tuple[int, ...]:
+        """Changes when the owner changes their mind."""
+        return tuple((self.path / name).stat().st_mtime_ns for name in (_CONSENT, _POLICY))
+
+    def record(self, **changes: object) -> None:
+        self.consent().but(at=datetime.now(UTC), **changes).write(self.path / _CONSENT)
+
+    def keys(self) -> tuple[ec.EllipticCurvePrivateKey, bytes]:
+        try:
+            node_key = load_pem_private_key((self.path / _NODE_KEY).read_bytes(), None)
+            identity = (self.path / _IDENTITY).read_bytes()
+            public_identity(identity)
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"{self.path}: its keys are missing or damaged. Restore them from a copy."
+            ) from error
+        assert isinstance(node_key, ec.EllipticCurvePrivateKey)
+        return node_key, identity
+
+    def check_ledger(self) -> None:
+        try:
+            self.ledger.events()
+        except Refusal as refusal:
+            raise InputError(f"{refusal}. Restore it: a device never starts a new one.") from None
+
+    def withdraw(self) -> None:
+        """For good: the keys go. The ledger stays, as the record of what was spent."""
+        for name in (_NODE_KEY, _IDENTITY):
+            (self.path / name).unlink(missing_ok=True)
+        shutil.rmtree(self.cache, ignore_errors=True)
+        self.record(withdrawn=True)

@@ -1,0 +1,79 @@
+"""What an owner is asked to agree to, in plain words."""
+
+from collections.abc import Iterator
+
+from fedwear_client.policy import Policy
+from fedwear_common.deployment.papers import Card, Invitation, fingerprint
+from fedwear_common.errors import InputError
+
+
+def policy_terms(policy: Policy) -> Iterator[str]:
+    yield "Your recordings stay on this device. It sends numbers computed from them."
+    yield f"Studies may use these sensors: {', '.join(policy.sensors)}."
+    if policy.require_masks:
+        yield (
+            "Its numbers are masked, so that a server which follows the protocol sees only their "
+            f"sum with those of others, in a group of at least {policy.smallest_cohort} devices."
+        )
+    else:
+        yield "WARNING: the server may ask for this device's numbers without masks."
+    if policy.private:
+        yield from _privacy_terms(policy)
+    else:
+        yield (
+            "WARNING: it joins studies without differential privacy. Nothing then limits what "
+            "the sums or the model reveal about you."
+        )
+    if policy.share_score:
+        yield (
+            "WARNING: the server may ask how well a model does on you, for each activity. The "
+            "answers are exact, bear this device's name, and are outside any privacy budget."
+        )
+    else:
+        yield "How well a model does on you stays here. It may count towards a group's mean."
+    yield (
+        "The server learns this device's name and network address, when it takes part, how long "
+        "it takes to answer, and whether this policy allows a study."
+    )
+    yield "You can withdraw at any time. What has been sent by then cannot be taken back."
+
+
+def _privacy_terms(policy: Policy) -> Iterator[str]:
+    yield (
+        "It joins only studies with differential privacy, which add noise. All of them together "
+        f"may spend epsilon {policy.epsilon:g} (delta {policy.delta:g}); lower is more private."
+    )
+    if policy.unit == "subject":
+        yield "That limit covers everything that you recorded, taken together."
+    else:
+        yield (
+            f"WARNING: that limit covers any one {policy.segment_seconds:g}-second segment, not "
+            "you as a whole. Lasting traits, such as how you walk, may still show, and the server "
+            "learns how much you recorded."
+        )
+    if policy.trust == "local":
+        yield "This device adds all the noise itself, so the limit holds against any server."
+    else:
+        yield (
+            "Devices share the noise. The limit holds if the server follows the protocol, enrols "
+            f"only real devices, and has at most {policy.colluders} of them on its side."
+        )
+
+
+def invitation_terms(card: Card, before: Invitation | None, after: Invitation) -> Iterator[str]:
+    """Only what is new. Raises InputError on an invitation that is not for this device."""
+    if after.roster.get(card.name) != card.identity:
+        raise InputError(
+            f"The invitation does not list this device ({card.name}) with its key. Ask the "
+            "server's operator to enrol its card.json, and to send the invitation again."
+        )
+    if before is None or (before.address, before.authority) != (after.address, after.authority):
+        yield (
+            f"It connects to {after.address}. Check with the operator that the server's "
+            f"fingerprint is {fingerprint(after.authority)}."
+        )
+    known = before.roster if before else {card.name: card.identity}
+    if added := [name for name, key in after.roster.items() if known.get(name) != key]:
+        yield f"It trusts that these are real devices of other people: {', '.join(added)}."
+    if removed := [name for name in known if name not in after.roster]:
+        yield f"These no longer take part: {', '.join(removed)}."

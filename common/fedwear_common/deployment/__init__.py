@@ -1,0 +1,1 @@
+"""What a deployed server and its devices hand each other."""

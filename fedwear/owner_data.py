@@ -1,0 +1,41 @@
+"""The recordings of one device's owner."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+from fedwear_client.holdings import Load
+from fedwear_client.recordings.cache import prepare_subject
+from fedwear_client.recordings.subjects import find_owner
+from fedwear_common.errors import InputError
+from fedwear_simulation.datasets.motionsense import MotionSense
+from fedwear_simulation.datasets.synthetic import Synthetic
+
+
+@dataclass(frozen=True)
+class OwnerData:
+    location: str
+    load: Load
+    synthetic: bool = False
+
+    @classmethod
+    def open(cls, data: str, name: str) -> Self:
+        """A file, folder or zip of one person. In MotionSense and the synthetic cohort, which are
+        for trying a deployment out, the device's name picks the subject."""
+        dataset: MotionSense | Synthetic | None
+        if data.partition(":")[0] == "synthetic":
+            dataset = Synthetic.named(data)
+        else:
+            path = Path(data).expanduser().resolve()
+            if not (data and path.exists()):
+                raise InputError(f"{data}: it does not exist. Name this person's recordings.")
+            if (dataset := MotionSense.find(path)) is None:
+                find_owner(path)
+                # Looked up at each use, so that a new study finds new recordings.
+                return cls(str(path), lambda how: prepare_subject(find_owner(path), how)[0])
+        subjects = dataset.subjects
+        if name not in subjects and len(subjects) > 1:
+            raise InputError(f"{data}: it has no subject {name!r}. Give one's number as --name.")
+        subject = name if name in subjects else subjects[0]
+        return cls(dataset.location, partial(dataset.load, subject), dataset.synthetic)

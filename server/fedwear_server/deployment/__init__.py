@@ -1,0 +1,1 @@
+"""A real server: its folder, its processes, and studies on the devices that connect."""

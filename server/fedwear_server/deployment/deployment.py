@@ -1,0 +1,115 @@
+"""A run on real devices, from what the user asked for to the model on each of them."""
+
+import hashlib
+from contextlib import ExitStack, closing, suppress
+from functools import partial
+from pathlib import Path
+
+from fedwear_common.errors import InputError
+from fedwear_common.flower.envelope import unwrap
+from fedwear_common.learning.model_file import MODEL_FILE
+from fedwear_common.names import natural
+from fedwear_common.recipes import Layer
+from fedwear_common.settings import Settings, TaskName
+from fedwear_common.signals.sensors import SENSORS
+from fedwear_common.storage import exclusive
+from fedwear_server.deployment.attendance import Attendance, listed
+from fedwear_server.deployment.federation import LiveFederation, Patience
+from fedwear_server.deployment.fleet import Fleet
+from fedwear_server.deployment.folder import SECRET, ServerFolder
+from fedwear_server.deployment.proposals import proposals
+from fedwear_server.planning import check_same, design_for, open_run
+from fedwear_server.progress import Progress
+from fedwear_server.results import Results
+from fedwear_server.run import run_studies
+from fedwear_server.run_folder import Config, Origin, check_unused, claimed, versions
+from fedwear_server.split import splits
+from fedwear_server.study import Study
+
+
+def deploy(
+    server: ServerFolder,
+    chosen: Layer,
+    out: Path | None,
+    patience: Patience,
+    progress: Progress,
+    *,
+    resume: bool = False,
+) -> Results:
+    """Its subjects are the devices that were enrolled when the run began."""
+    folder, stored, settings = open_run(chosen, out, resume=resume)
+    with ExitStack() as stack:
+        fleet = stack.enter_context(closing(Fleet(server, patience.deadline)))
+        subjects = sorted(fleet.cards, key=natural)
+        if stored:
+            subjects = sorted(sum(dict(stored.origin.splits[0]).values(), ()), key=natural)
+        made = splits(settings, subjects, None)
+        study = Study(design_for(_complete(settings), made, 0))
+        origin = Origin(
+            data=f"{len(subjects)} devices",
+            synthetic=bool(stored and stored.origin.synthetic),
+            fingerprint=hashlib.sha256(server.authority().encode()).hexdigest(),
+            versions=versions(),
+            splits=tuple(made),
+        )
+        config = Config(settings=study.design.settings, origin=origin)
+        if stored:
+            check_same(stored, config, folder)
+
+        # A device holds the keys of one sum at a time.
+        stack.enter_context(exclusive(server.path / SECRET, "Another study is running. Wait."))
+        fleet.refresh()
+        if not fleet.up:
+            raise InputError(f"The server is not up. Start it: fedwear server up {server.path}")
+        attendance = Attendance(fleet, subjects, partial(proposals, study, folder, fleet.cards))
+        federation = LiveFederation(fleet, attendance, study.design, patience, progress)
+        federation.assemble()
+        if shy := [name for name in made[0].validation if attendance.declined(name, "score")]:
+            raise InputError(
+                f"Validation devices must share their scores, and these do not: {listed(shy)}. "
+                "Change --validation-subjects."
+            )
+        if any(greeting.synthetic for greeting in attendance.greetings.values()):
+            config = config.but(origin=origin.but(synthetic=True))
+
+        stack.enter_context(claimed(folder))
+        if not stored:
+            check_unused(folder)
+        config.write(folder)
+        results = run_studies([study], config, folder, lambda *_: federation, progress)
+        progress.note(_deliver(fleet, subjects, folder))
+        return results
+
+
+def _complete(settings: Settings) -> Settings:
+    """The server sees no recording, so what a simulation reads from the data must be given."""
+    data, fatigue = settings.data, settings.fatigue
+    if data.folds:
+        raise InputError("A deployment trains one model. Use --test-subjects instead of folds.")
+    described: dict[TaskName, object] = {
+        "activity": data.classes,
+        "fatigue": fatigue.range or fatigue.cutoff is not None,
+    }
+    tasks = tuple(t for t in described if described[t]) if data.tasks is None else data.tasks
+    wanted = {
+        "--sensors acc,...": data.sensors,
+        "--set data.window=SECONDS": data.window,
+        "--set data.classes=walk,sit,... (or data.tasks=none)": data.classes
+        or ("activity" not in tasks and (tasks or data.tasks == ())),
+        "--set fatigue.range=[0,10]": described["fatigue"] or "fatigue" not in tasks,
+    }
+    if missing := [remedy for remedy, given in wanted.items() if not given]:
+        raise InputError(f"The server cannot look at the data. Add {' and '.join(missing)}.")
+    sensors = tuple(name for name in SENSORS if name in (data.sensors or ()))
+    return settings.but(data=data.but(source=None, sensors=sensors, tasks=tasks))
+
+
+def _deliver(fleet: Fleet, subjects: list[str], folder: Path) -> str:
+    fleet.refresh()
+    parts, waiting = {"model": (folder / MODEL_FILE).read_bytes()}, list(subjects)
+    for name, reply in fleet.ask("evaluate", dict.fromkeys(subjects, parts)).items():
+        with suppress(ValueError):
+            unwrap(reply, "kept")
+            waiting.remove(name)
+    done = f"{len(subjects) - len(waiting)} of {len(subjects)} devices have the model."
+    return f"{done} --resume sends it again, for {listed(waiting)}." if waiting else done

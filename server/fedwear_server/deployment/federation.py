@@ -1,0 +1,160 @@
+"""A federation of real devices, which come and go."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count
+
+from fedwear_common.deployment.greeting import Role
+from fedwear_common.errors import StudyError
+from fedwear_common.instruction import Instruction
+from fedwear_common.messages import Request, Response
+from fedwear_common.privacy.mechanism import Mechanism
+from fedwear_common.secure_sum.roster import MAX_COHORT, MIN_COHORT, threshold
+from fedwear_server.deployment.attendance import Attendance, described, listed
+from fedwear_server.deployment.fleet import Fleet
+from fedwear_server.design import Design
+from fedwear_server.federation import Federation, Total
+from fedwear_server.progress import Progress
+
+_PAUSE = 0.5
+
+
+@dataclass(frozen=True)
+class Patience:
+    """In seconds: the `deadline` of one exchange, and the longest `wait` for enough devices.
+
+    A round starts with `quorum` devices: by default, over two thirds of those that may be asked.
+    """
+
+    deadline: float = 120.0
+    wait: float = 3600.0
+    quorum: int | None = None
+
+
+class LiveFederation(Federation):
+    def __init__(
+        self,
+        fleet: Fleet,
+        attendance: Attendance,
+        design: Design,
+        patience: Patience,
+        progress: Progress,
+    ) -> None:
+        roster = {name: bytes.fromhex(card.identity) for name, card in fleet.cards.items()}
+        super().__init__(self._carry, roster)
+        self._fleet, self._attendance, self._design = fleet, attendance, design
+        self._patience, self._progress = patience, progress
+        self._said, self._awaited = "", set[str]()
+
+    def assemble(self) -> None:
+        """Gives every device one deadline to connect, and then waits only for enough of them."""
+        split = self._design.split
+        self._await((*split.train, *split.validation, *split.test))
+        self._progress.note(f"Connected: {listed(list(self._fleet.sessions)) or 'nobody'}.")
+        self.attending(self._design.cohorts.of_round(0))
+
+    def attending(self, cohort: tuple[str, ...], *, wait: bool = True) -> tuple[str, ...]:
+        if wait:
+            return self._gather(cohort, "train", fixed=False)
+        absent = self._attendance.absences(cohort, "train", rest=True)
+        return tuple(name for name in cohort if name not in absent)
+
+    def sharing(self, subjects: Sequence[str]) -> Sequence[str]:
+        self._await(subjects)
+        absent = self._attendance.absences(subjects, "score", rest=False)
+        if away := {
+            s: why for s, why in absent.items() if not self._attendance.declined(s, "score")
+        }:
+            self._say(f"Not scored: {described(away)}. --resume scores them later.")
+        return [name for name in subjects if name not in absent]
+
+    def pooling(self, subjects: Sequence[str]) -> tuple[str, ...]:
+        self._await(subjects)
+        private = [s for s in subjects if self._attendance.declined(s, "score")]
+        if not private:
+            return ()
+        # Without noise, the sharers' scores could be subtracted from the sum.
+        asked = (subjects if self._design.private else private)[:MAX_COHORT]
+        absent = self._attendance.absences(asked, "pool", rest=False)
+        if len(asked) - len(absent) >= self._fewest(masked=True):
+            return tuple(sorted(name for name in asked if name not in absent))
+        self._say(
+            f"No score for {listed(private)}, who do not share theirs: a pooled one needs "
+            f"{self._fewest(masked=True)} test devices. {described(absent)}".strip()
+        )
+        return ()
+
+    def sum(
+        self, instruction: Instruction, mechanism: Mechanism, upcoming: Sequence[str] = ()
+    ) -> Total:
+        """A round that is tried again has the same cohort, and so waits for its threshold."""
+        role: Role = "pool" if instruction.stage == "evaluate" else "train"
+        self._gather(instruction.cohort, role, fixed=True)
+        total = super().sum(instruction, mechanism, upcoming)
+        self._attendance.round_done(total.subjects)
+        return total
+
+    def _carry(self, request: Request) -> Iterator[Response]:
+        silent = set(request.notes)
+        for response in self._fleet.link(request):
+            # Lacking keys after a restart is no fault.
+            silent -= {
+                *response.notes,
+                *(s for s, c in response.refusals.items() if c == "no_keys"),
+            }
+            yield response
+        self._attendance.missed(silent)
+
+    def _fewest(self, *, masked: bool) -> int:
+        privacy = self._design.settings.privacy
+        shares_noise = self._design.private and privacy.trust == "distributed"
+        colluders = privacy.colluders if shares_noise else 0
+        return next(n for n in count(MIN_COHORT if masked else 1) if threshold(n) > colluders)
+
+    def _gather(self, planned: tuple[str, ...], role: Role, *, fixed: bool) -> tuple[str, ...]:
+        """Waits until enough of them can be asked. Nothing is charged meanwhile."""
+        attendance, began, enough_since = self._attendance, time.monotonic(), 0.0
+        fewest = self._fewest(masked=self._design.settings.federation.secure_sum)
+        for attempt in count():
+            attendance.refresh(insist=attempt > 0)
+            willing = sum(not attendance.declined(name, role) for name in planned)
+            quorum = min(self._patience.quorum or threshold(willing), willing)
+            needed = threshold(len(planned)) if fixed else max(quorum, fewest)
+            absent = attendance.absences(planned, role, rest=not fixed)
+            if len(planned) - len(absent) < needed:
+                absent = attendance.absences(planned, role, rest=False)
+            present, now = tuple(name for name in planned if name not in absent), time.monotonic()
+            why = described(absent) if self._fleet.up else "the SuperLink is down"
+            if len(present) >= needed:
+                # After an outage, those who return first would leave no room for a dropout.
+                enough_since = enough_since or now
+                if attempt == 0 or len(present) == willing or now - enough_since > 10 * _PAUSE:
+                    if absent and not fixed:
+                        self._say(f"Going on with {len(present)} of {len(planned)} devices. {why}.")
+                    return present
+            else:
+                short = f"{len(present)} devices are ready, and a round needs {needed} ({why})"
+                if willing < needed or now - began > self._patience.wait:
+                    raise StudyError(f"The study cannot go on: {short}.")
+                self._say(f"Waiting: {short}.")
+            time.sleep(_PAUSE)
+        raise AssertionError
+
+    def _await(self, subjects: Sequence[str]) -> None:
+        """Gives those who are not connected one deadline, once."""
+        end = time.monotonic() + self._patience.deadline
+        wanted = [s for s in subjects if s in self._fleet.cards and s not in self._awaited]
+        self._attendance.refresh(insist=True)
+        while (away := [s for s in wanted if s not in self._fleet.sessions]) and (
+            time.monotonic() < end
+        ):
+            self._say(f"Waiting up to {self._patience.deadline:g} s for: {listed(away)}.")
+            time.sleep(_PAUSE)
+            self._attendance.refresh(insist=True)
+        self._awaited.update(away if set(subjects) <= {*self._design.split.test} else ())
+
+    def _say(self, text: str) -> None:
+        if text != self._said:
+            self._progress.note(text)
+        self._said = text

@@ -1,0 +1,55 @@
+"""What a study will ask of each device."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from fedwear_common.deployment.greeting import Ask, Proposal, Role
+from fedwear_common.deployment.papers import Card
+from fedwear_common.instruction import Instruction
+from fedwear_common.tasks import Evaluate, Moments, Score
+from fedwear_server.checkpoint import Checkpoint
+from fedwear_server.spending import noises
+from fedwear_server.stages.pooling import pooling_budget
+from fedwear_server.study import Study
+
+
+def proposals(
+    study: Study, run: Path, cards: Mapping[str, Card], subjects: Iterable[str]
+) -> dict[str, Proposal]:
+    """Only what is still to come is priced: the rest is in the devices' ledgers."""
+    design, split, state = study.design, study.design.split, Checkpoint.load(run)
+    charged = Counter(
+        (subject, charge.event.stage)
+        for charge in (state.charges if state else ())
+        for subject in charge.cohort
+    )
+    training = Instruction(
+        stage="statistics",
+        cohort=design.cohorts.of_round(0),
+        disclosure="masked" if design.settings.federation.secure_sum else "summed",
+        spec=design.spec,
+        weights=b"",
+        task=Moments(of="channels", moment="mean"),
+        noise=next(iter(noises(design, study.budget).values()), None),
+    )
+    scoring = training.but(
+        stage="evaluate", disclosure="individual", task=Evaluate(of="activity"), noise=None
+    )
+    held_out: dict[Role, Ask] = {"score": Ask(instruction=scoring)}
+    if split.test and design.spec.contract.tasks and not (state and state.pooled):
+        noise, events = pooling_budget(design)
+        pooling = scoring.but(
+            cohort=split.test, disclosure="masked", task=Score(of="activity"), noise=noise
+        )
+        held_out["pool"] = Ask(instruction=pooling, events=events)
+
+    def proposal(subject: str) -> Proposal:
+        trains = subject in split.train
+        group = split.train if trains else split.test if subject in split.test else ()
+        peers = {name: cards[name].identity for name in group if name in cards}
+        left = (e.but(steps=e.steps - charged[subject, s]) for s, e in study.budget.items())
+        ask = Ask(instruction=training, events=tuple(event for event in left if event.steps > 0))
+        return Proposal(asks={"train": ask} if trains else held_out, peers=peers)
+
+    return {subject: proposal(subject) for subject in subjects}
