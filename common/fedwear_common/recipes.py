@@ -76,7 +76,7 @@ PRIVATE: dict[Unit, Layer] = {
     "segment": {
         "privacy.linear.rounds": 40,
         "privacy.linear.clip": 1,
-        "privacy.linear.rate": 0.8,
+        "privacy.linear.rate": 0.5,
         "privacy.linear.momentum": 0.8,
         "privacy.pretrain.rate": 0.2,
         "privacy.pretrain.sample_rate": 0.25,

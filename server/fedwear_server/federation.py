@@ -38,9 +38,12 @@ class RoundLost(Exception):
 
 @dataclass(frozen=True)
 class Total:
+    """`variance` is that of the noise in each coordinate."""
+
     vector: Tensor
     subjects: tuple[str, ...]
     segments: dict[str, int]
+    variance: float
 
 
 class _Exchanges:
@@ -124,7 +127,9 @@ class Federation:
                 subjects = tuple(subject for subject in cohort if subject in response.notes)
                 if len(subjects) < threshold(len(cohort)):
                     raise TooFewDevices(len(subjects), threshold(len(cohort)), asked=True)
-            return Total(torch.from_numpy(mechanism.decode(total)), subjects, exchanges.segments)
+            vector = torch.from_numpy(mechanism.decode(total))
+            variance = len(subjects) * mechanism.deviation**2
+            return Total(vector, subjects, exchanges.segments, variance)
         except (TooFewDevices, ValueError) as error:
             raise exchanges.lost(error) from error
 

@@ -75,6 +75,7 @@ class Rounds:
             sum((total.vector for total in totals[1:]), totals[0].vector),
             tuple(subject for total in totals for subject in total.subjects),
             {subject: count for total in totals for subject, count in total.segments.items()},
+            sum(total.variance for total in totals),
         )
 
     def each(self, task: Task, model: Model, subjects: Sequence[str]) -> dict[str, Tensor]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from math import sqrt
 
 import torch
 from torch import Tensor
@@ -38,30 +37,35 @@ def input_steps(design: Design, task: TaskName) -> list[Step]:
     return steps
 
 
-def _mean(rounds: Rounds, task: Moments, clip: float | None = None) -> Tensor | None:
-    total = rounds.census("statistics", task, clip)
-    if total is None:
-        return None
+def _mean(rounds: Rounds, task: Moments) -> Tensor:
+    """Over the subjects who have each value."""
+    total = rounds.census("statistics", task.but(counted=True))
+    assert total is not None
     rounds.record("statistics", 0, total)
-    if not task.counted:
-        return (total.vector / rounds.units(total)).float()
     sums, present = total.vector.chunk(2)
-    return (sums / present.clamp(min=1 if clip else 1e-3)).float()
+    return (sums / present.clamp(min=1e-3)).float()
+
+
+def _noisy_mean(rounds: Rounds, task: Moments, sizes: Tensor, guess: Tensor) -> Tensor:
+    """A release, drawn towards a public guess as far as its noise outweighs the values' `sizes`."""
+    total = rounds.census("statistics", task, float(sizes.norm()))
+    if total is None:
+        return guess
+    rounds.record("statistics", 0, total)
+    units = rounds.units(total)
+    trust = sizes**2 / (sizes**2 + total.variance / units**2)
+    return guess.lerp((total.vector / units).float(), trust)
 
 
 def _fit(rounds: Rounds, task: Moments, scaling: Scaling) -> Tensor:
     """Moves the centre to the cohort's mean, and returns the mean square about it."""
-    mean = _mean(rounds, task)
-    assert mean is not None
-    scaling.centre += mean / scaling.scale
-    square = _mean(rounds, task.but(moment="square"))
-    assert square is not None
-    return square
+    scaling.centre += _mean(rounds, task) / scaling.scale
+    return _mean(rounds, task.but(moment="square"))
 
 
 def _scale_channels(rounds: Rounds) -> None:
     scaling = rounds.model.scaling
-    square = _fit(rounds, Moments(of="channels", moment="mean", counted=True), scaling)
+    square = _fit(rounds, Moments(of="channels", moment="mean"), scaling)
     for name, place in columns(rounds.model.spec.contract.sensors).items():
         if SENSORS[name].is_vector and rounds.settings.model.scaling == "sensor":
             # One scale and no offset for the three axes, so that a vector stays a vector.
@@ -76,13 +80,13 @@ def _standardise(task: TaskName, rounds: Rounds) -> None:
         # Scores are on any scale: start wide enough that none reaches the limit.
         model.scores.centre.zero_()
         model.scores.scale.fill_(0.01)
-        square = _fit(rounds, Moments(of="scores", moment="mean", counted=True), model.scores)
+        square = _fit(rounds, Moments(of="scores", moment="mean"), model.scores)
         model.scores.scale /= square.sqrt().where(square > 0, 1)
     if rounds.settings.linear.method == "sgd" and model.heads[task].width == model.width:
         return  # The published linear evaluation takes the embedding as it is.
     scaling.centre.zero_()
     scaling.scale.fill_(1)
-    square = _fit(rounds, Moments(of=task, moment="mean", counted=True), scaling)
+    square = _fit(rounds, Moments(of=task, moment="mean"), scaling)
     scaling.scale /= square.sqrt() + 0.01
 
 
@@ -103,21 +107,19 @@ def _assume_sizes(task: TaskName, rounds: Rounds) -> None:
 
 
 def _centre_privately(task: TaskName, rounds: Rounds) -> None:
-    scaling, clip = rounds.model.heads[task].scaling, float(_sizes(rounds, task).norm())
-    mean = _mean(rounds, Moments(of=task, moment="mean"), clip)
-    if mean is not None:
-        scaling.centre += mean / scaling.scale
+    scaling, sizes = rounds.model.heads[task].scaling, _sizes(rounds, task)
+    mean = _noisy_mean(rounds, Moments(of=task, moment="mean"), sizes, torch.zeros_like(sizes))
+    scaling.centre += mean / scaling.scale
 
 
 def _scale_privately(task: TaskName, rounds: Rounds) -> None:
-    scaling, clip = rounds.model.heads[task].scaling, 0.7 * float(_sizes(rounds, task).norm())
-    deviation = _mean(rounds, Moments(of=task, moment="absolute"), clip)
-    if deviation is not None:
-        scaling.scale *= 0.5 / (deviation.clamp(min=0) + 0.1)
+    sizes = 0.7 * _sizes(rounds, task)
+    deviation = _noisy_mean(rounds, Moments(of=task, moment="absolute"), sizes, sizes)
+    rounds.model.heads[task].scaling.scale *= 0.5 / (deviation.clamp(min=0) + 0.1)
 
 
 def _centre_scores_privately(rounds: Rounds) -> None:
-    scores = rounds.model.scores
-    mean = _mean(rounds, Moments(of="scores", moment="mean", counted=True), sqrt(2**2 + 1))
-    if mean is not None:
-        scores.centre += torch.clamp(mean, -2, 2) / scores.scale
+    """Scaled scores lie between -2 and 2."""
+    task, scores = Moments(of="scores", moment="mean", counted=True), rounds.model.scores
+    mean, labelled = _noisy_mean(rounds, task, torch.tensor([2.0, 1.0]), torch.tensor([0.0, 1.0]))
+    scores.centre += (mean / labelled.clamp(min=0.1)).clamp(-2, 2) / scores.scale
