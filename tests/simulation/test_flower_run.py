@@ -1,7 +1,6 @@
 """`flwr run simulation`, with Ray and a real SuperLink, which the tests share as runs do."""
 
 import os
-import socket
 import subprocess
 import sys
 from contextlib import suppress
@@ -12,26 +11,22 @@ import pytest
 from safetensors.torch import load_file
 
 import fedwear
+from ports import free_port
 
 APP = Path(__file__).parents[2] / "simulation"
 BIN = Path(sys.executable).parent
 SHORT = {"pretrain.rounds": 2, "finetune.rounds": 1}
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return str(listener.getsockname()[1])
-
-
 @pytest.fixture(scope="module")
 def flwr_run(tmp_path_factory):
     """Its SuperLink is stale: it was started in another folder, with other data."""
-    first, port = tmp_path_factory.mktemp("first"), free_port()
+    first, port = tmp_path_factory.mktemp("first"), str(free_port())
     environment = os.environ | {
         "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
         "FLWR_HOME": str(first / "flwr"),
         "FLWR_LOCAL_SUPERLINK_HTTP_API_PORT": port,
-        "FLWR_LOCAL_CONTROL_API_PORT": free_port(),
+        "FLWR_LOCAL_CONTROL_API_PORT": str(free_port()),
     }
 
     def flwr(*words, folder, **variables):

@@ -86,7 +86,7 @@ class Attendance:
         return None
 
     def _misfit(self, cohort: Collection[str]) -> dict[str, str]:
-        """The one in the most pairs that have not approved each other, else those that want more."""
+        """The one in the most pairs that have not approved each other, or else the choosy."""
         quarrels: Counter[str] = Counter()
         for name in cohort:
             for stranger in set(self.greetings[name].strangers).intersection(cohort):

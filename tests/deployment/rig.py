@@ -1,0 +1,122 @@
+"""A server and its devices as real processes on loopback, set up with the real commands."""
+
+import io
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from contextlib import redirect_stderr, redirect_stdout, suppress
+from dataclasses import dataclass
+
+import psutil
+import pytest
+
+from fedwear.cli import main
+from fedwear_client.ledger import Ledger
+from fedwear_server.deployment.folder import ServerFolder
+from fedwear_simulation.datasets.synthetic import Synthetic
+from ports import free_port
+
+needs_nginx = pytest.mark.skipif(
+    not shutil.which("nginx", path=f"{os.environ['PATH']}:/usr/sbin"), reason="needs nginx"
+)
+CLASSES = ",".join(Synthetic.protocols.classes)
+STUDY = ["--sensors=acc", "--set=data.window=4", f"--set=data.classes={CLASSES}"]
+
+
+@dataclass
+class Ran:
+    status: int
+    text: str
+
+
+def fedwear(*words):
+    """In this process, which has paid for the imports."""
+    with pytest.MonkeyPatch.context() as patch, io.StringIO() as text:
+        patch.setattr(sys, "argv", ["fedwear", *map(str, words)])
+        with redirect_stdout(text), redirect_stderr(text), pytest.raises(SystemExit) as ended:
+            main()
+        return Ran(ended.value.code, " ".join(text.getvalue().split()))
+
+
+def succeed(*words):
+    ran = fedwear(*words)
+    assert ran.status == 0, ran.text
+    return ran.text
+
+
+def until(condition, seconds=300):
+    end = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < end, "it never happened"
+        time.sleep(0.05)
+    return found
+
+
+class Site:
+    def __init__(self, root):
+        self.root, self.processes, self.port = root, {}, free_port()
+        self.server = ServerFolder(root / "server")
+        self.invitation = self.server.path / "invitation.json"
+        ports = [f"--address=127.0.0.1:{self.port}", f"--superlink-port={free_port()}"]
+        succeed("server", "init", self.server.path, *ports)
+
+    def add(self, name, *policy, data="synthetic:6"):
+        succeed(
+            "device", "init", self.root / name, "--name", name, "--data", data, *policy, "--yes"
+        )
+        succeed("server", "enrol", self.server.path, self.root / name / "card.json")
+
+    def approve(self, *names):
+        for name in names:
+            succeed("device", "approve", self.root / name, self.invitation, "--yes")
+
+    def start(self, name, *words, fault=""):
+        """`fault` is Python that runs first."""
+        program = f"{fault}\nfrom fedwear.cli import main\nmain()"
+        with (self.root / f"{name}.log").open("a") as log:
+            command = [sys.executable, "-c", program, *map(str, words)]
+            self.processes[name] = subprocess.Popen(command, stdout=log, stderr=log)
+        return self.processes[name]
+
+    def up(self, *names, fault=""):
+        for name in names:
+            kind = "server" if name == "server" else "device"
+            self.start(name, kind, "up", self.root / name, fault=fault)
+
+    def stop(self, name, how=signal.SIGTERM):
+        process = self.processes.pop(name)
+        process.send_signal(how)
+        return process.wait()
+
+    def log(self, name):
+        return (self.root / f"{name}.log").read_text()
+
+    def connected(self, *names):
+        text = fedwear("server", "status", self.server.path).text
+        return all(f"{name} connected" in text for name in names)
+
+    def study(self, out, *flags):
+        return ["server", "run", self.server.path, "--out", self.root / out, *STUDY, *flags]
+
+    def json(self, out, name):
+        return json.loads((self.root / out / f"{name}.json").read_text())
+
+    def releases(self, name):
+        return sum(event.steps for event in Ledger(self.root / name / "ledger.sqlite").events())
+
+    def superlink(self):
+        children = psutil.Process(self.processes["server"].pid).children()
+        return next(child for child in children if "--enable-supernode-auth" in child.cmdline())
+
+    def close(self):
+        for process in self.processes.values():
+            with suppress(psutil.NoSuchProcess):
+                for member in [*psutil.Process(process.pid).children(recursive=True), process][
+                    ::-1
+                ]:
+                    member.kill()
+            process.wait()

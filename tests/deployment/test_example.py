@@ -1,0 +1,39 @@
+"""A short form of examples/deployment/run.sh."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from deployment.rig import CLASSES, needs_nginx
+
+EXAMPLE = Path(__file__).parents[2] / "examples/deployment"
+
+
+def has_namespaces():
+    probe = ["unshare", "--net", "--mount", "ip", "link", "add", "hub", "type", "bridge"]
+    tools = os.geteuid() == 0 and shutil.which("ip") and shutil.which("unshare")
+    return tools and subprocess.run(probe, capture_output=True).returncode == 0
+
+
+@needs_nginx
+@pytest.mark.skipif(not has_namespaces(), reason="needs root and iproute2, for namespaces")
+def test_it_runs_a_private_study_across_network_namespaces(tmp_path):
+    study = tmp_path / "study.toml"
+    study.write_text(f'[data]\nsensors = "acc"\nwindow = 4\nclasses = "{CLASSES}"')
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    subprocess.run(
+        [EXAMPLE / "run.sh", "synthetic", tmp_path / "run", "--set=privacy.linear.rounds=2"],
+        env=os.environ | {"TRAIN": "1 2 3", "TEST": "4", "STUDY": str(study), "PATH": path},
+        check=True,
+    )
+    metrics, privacy = (
+        json.loads((tmp_path / "run" / name).read_text())
+        for name in ("metrics.json", "privacy.json")
+    )
+    assert metrics["tasks"]["activity"]["per_subject"].keys() == {"4"}
+    assert privacy["secure_sum"] and privacy["unit"] == "subject" and privacy["epsilon"] <= 8

@@ -1,0 +1,29 @@
+"""What fedwear_common.flower.internals assumes of Flower. test_live.py runs all of it for real."""
+
+import re
+from importlib.metadata import version
+from pathlib import Path
+
+from flwr.superlink.routers.fleet.router import router
+
+from fedwear_common.flower import internals
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_the_internals_were_checked_against_this_flower():
+    assert version("flwr").startswith("1.42.")
+
+
+def test_the_proxy_passes_calls_that_exist_and_none_that_fetches_code():
+    served = {route.path.removeprefix(internals.FLEET_PATH) for route in router.routes}
+    withheld = {"get-fab", "get-run", "register-node", "unregister-node"}
+    assert served == {*internals.FLEET_CALLS} | withheld
+
+
+def test_no_other_module_goes_beyond_flowers_public_api():
+    public = {"flwr.app", "flwr.clientapp", "flwr.serverapp"}
+    for package in ("common", "client", "server", "simulation", "fedwear"):
+        for file in (ROOT / package).rglob("*.py"):
+            used = set(re.findall(r"(?m)^\s*(?:from|import) (flwr[\w.]*)", file.read_text()))
+            assert used <= public or file.samefile(internals.__file__), file

@@ -1,0 +1,168 @@
+"""One deployment, shared in this order: studies first, then a device that joins and is revoked."""
+
+import ssl
+from contextlib import closing
+
+import httpx
+import psutil
+import pytest
+from cryptography.hazmat.primitives.asymmetric import ec
+from flwr.app import RecordDict
+from safetensors.torch import load_file
+
+from deployment.rig import Site, fedwear, needs_nginx, succeed, until
+from fedwear import simulate
+from fedwear_common.deployment.greeting import VERSION
+from fedwear_common.flower.envelope import unwrap, wrap
+from fedwear_common.flower.internals import Rejected, SuperNode, Unreachable
+from fedwear_server.deployment.certificates import issue
+from fedwear_server.flower.link import Post
+
+pytestmark = needs_nginx
+TRAIN, TEST = ("1", "2", "3"), ("4", "5", "6")
+SHORT = ("pretrain.rounds=1", "finetune.rounds=1")
+MARKER = "planted-7f3a9c"
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    with closing(Site(tmp_path_factory.mktemp("site"))) as site:
+        for name in TRAIN:
+            site.add(name, "--allow-no-dp")
+        site.add("4", "--share-score")
+        site.add("5")
+        site.add("6")
+        site.approve(*TRAIN, *TEST)
+        site.up("server", *TRAIN, *TEST)
+        until(lambda: site.connected(*TRAIN, *TEST))
+        yield site
+
+
+def test_a_private_study_pools_the_scores_that_stay_on_devices(site):
+    study = site.study(
+        "dp", "--test-subjects=4,5,6", "--epsilon=8", "--set=privacy.linear.rounds=2"
+    )
+    assert "6 of 6 devices have the model" in succeed(*study)
+    metrics, privacy = site.json("dp", "metrics"), site.json("dp", "privacy")
+    assert metrics["synthetic"]
+    assert metrics["tasks"]["activity"]["per_subject"].keys() == {"4"}
+    pooled = metrics["pooled"]["activity"]
+    assert pooled["subjects"] == list(TEST) and pooled["noise"] > 0
+    for name in (*TRAIN, *TEST):
+        claimed = privacy["subjects"][name]
+        assert 7.9 < claimed["epsilon"] <= 8
+        assert site.releases(name) == sum(event["steps"] for event in claimed["events"])
+        model = (site.root / name / "model.safetensors").read_bytes()
+        assert model == (site.root / "dp/model.safetensors").read_bytes()
+    shared = metrics["tasks"]["activity"]["f1_weighted"]
+    assert f"f1_weighted {shared:.3f}" in succeed("device", "status", site.root / "4")
+    assert "f1_weighted" in succeed("device", "status", site.root / "5")
+
+    succeed(*study, "--resume")
+    assert site.releases("5") == 1
+    assert site.json("dp", "metrics")["pooled"] == metrics["pooled"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "reason"),
+    [
+        ([], "refused under their policy"),
+        (["--epsilon=1", "--unit=segment"], "refused under their policy"),
+        (["--epsilon=9"], "had no privacy budget left"),
+    ],
+)
+def test_a_default_policy_declines_before_anything_is_spent(site, flags, reason):
+    before = site.releases("5")
+    ran = fedwear(*site.study("declined", "--test-subjects=1,2,3", *flags))
+    assert ran.status == 1 and f"4, 5, 6: {reason}" in ran.text
+    assert site.releases("5") == before and not (site.root / "declined").exists()
+
+
+def test_without_dp_it_gives_the_simulations_model(site, tmp_path):
+    flags = ["--test-subjects=4,5,6", "--seed=3", *(f"--set={each}" for each in SHORT)]
+    assert "No score for 5, 6" in succeed(*site.study("plain", *flags))
+    settings = [*SHORT, "data.tasks=activity"]
+    simulate("synthetic:6", tmp_path, sensors="acc", seed=3, test_subjects=TEST, settings=settings)
+    ours, theirs = (load_file(run / "model.safetensors") for run in (site.root / "plain", tmp_path))
+    assert ours.keys() == theirs.keys()
+    assert all(ours[name].equal(theirs[name]) for name in ours)
+    assert {f.name for f in (site.root / "plain").iterdir()} == {f.name for f in tmp_path.iterdir()}
+    assert "No epsilon holds" in succeed("budget", "show", site.root / "1")
+
+
+def test_only_the_fleet_calls_pass_the_proxy(site):
+    trust = ssl.create_default_context(cadata=site.server.authority())
+    with httpx.Client(base_url=f"https://127.0.0.1:{site.port}", verify=trust) as client:
+        for path in (
+            *("/v1/control/list-nodes", "/v1/control/start-run", "/v1/runtime/acquire-task"),
+            *("/v1/fleet/get-fab", "/v1/fleet/register-node", "/docs", "/health"),
+            "/v1/fleet/pull-messages/%2e%2e/%2e%2e/control/list-nodes",
+        ):
+            answer = client.post(path)
+            assert answer.status_code == 404 and "nginx" in answer.text, path
+        assert client.post("/v1/fleet/pull-messages", content=bytes(2**15)).status_code == 413
+    listening = [c.laddr.ip for c in site.superlink().net_connections() if c.status == "LISTEN"]
+    assert listening == ["127.0.0.1"]
+    for name in ("1", "4"):
+        sockets = psutil.Process(site.processes[name].pid).net_connections()
+        assert all(each.status != "LISTEN" for each in sockets)
+
+
+def test_neither_side_talks_to_a_stranger(site):
+    address, key = f"127.0.0.1:{site.port}", ec.generate_private_key(ec.SECP256R1())
+    with closing(SuperNode(address, site.server.authority(), key)) as node, pytest.raises(Rejected):
+        node.connect()
+    other = issue("127.0.0.1")[0].decode()
+    with closing(SuperNode(address, other, key)) as node, pytest.raises(Unreachable, match="CERT"):
+        node.connect()
+
+
+def test_a_changed_app_is_not_executed(site, tmp_path):
+    trace, control = tmp_path / "executed", site.server.control()
+    app = {"installed.py": f"open({str(trace)!r}, 'w')\nnothing = None".encode()}
+    secret = (site.server.path / "serverapp.key").read_bytes()
+    with pytest.raises(Rejected):
+        control.start_run(b"not the server's secret")
+    node = control.nodes()[site.server.devices()["1"].node_key].node_id
+    with closing(control.start_run(secret, app)) as grid:
+        for kind, content, code in [
+            ("train", RecordDict(), b"protocol"),
+            ("train.other", wrap(version=VERSION), b"protocol"),
+            ("query", wrap(version=b"0.0.0"), b"version"),
+        ]:
+            [reply] = Post(grid, 0.05, 120)(kind, {node: content})
+            assert unwrap(reply.content, "refusal") == code
+    assert not trace.exists()
+
+
+def test_a_newcomer_needs_approval_leaks_no_detail_and_can_be_revoked(site, tmp_path):
+    (tmp_path / f"{MARKER}.csv").write_text(f"timestamp,acc_x,acc_y,acc_z\n{MARKER},{MARKER},1,1\n")
+    site.add("7", "--allow-no-dp", data=tmp_path)
+    site.approve("7")
+    site.up("7")
+    until(lambda: site.connected("7"))
+    study = site.study("marked", "--test-subjects=3,4,5,6", "--wait=0")
+    assert "7: owners must approve the newest invitation" in fedwear(*study).text
+
+    sessions = site.log("1").count("Connected"), site.log("2").count("Connected")
+    site.approve("1", "2")
+    until(lambda: all(site.log(n).count("Connected") > c for n, c in zip("12", sessions)))  # noqa: B905
+    ran = fedwear(*study)
+    assert ran.status == 1 and "could not read their recordings" in ran.text
+    assert MARKER in site.log("7")
+    kept = [*site.server.path.rglob("*"), *(site.root / "marked").rglob("*")]
+    assert MARKER not in ran.text + site.log("server")
+    assert not any(MARKER.encode() in file.read_bytes() for file in kept if file.is_file())
+
+    succeed("server", "revoke", site.server.path, "7")
+    until(lambda: "The server refuses this device" in site.log("7"))
+    assert fedwear("server", "enrol", site.server.path, site.root / "7/card.json").status == 2
+
+
+def test_a_device_stops_when_its_owner_withdraws(site):
+    succeed("device", "withdraw", site.root / "6", "--yes")
+    assert site.processes["6"].wait(120) == 0
+    assert not list((site.root / "6").glob("*.key")) and site.releases("6") == 1
+    assert "6 away" in succeed("server", "status", site.server.path)
+    assert site.stop("server") == 0
+    assert "not up" in fedwear(*site.study("down")).text
