@@ -3,9 +3,9 @@
 A step is a gradient for each segment, the clip, the sum and the noise. Ours is the device's own
 code, from its windows to the bytes that it would mask. Opacus gets `GradSampleModule` and
 `DPOptimizer` on stock layers with the same weights. Both get the fixed features ready made, and
-neither augments. Opacus is timed at several physical batch sizes, and its best one counts.
+neither augments. Opacus is also timed with the batch cut into smaller physical ones.
 
-    python benchmarks/private_step.py [--batch 256] [--window 400] [--repeats 9] [--threads 1]
+    python benchmarks/private_step.py [--batch 256] [--window 400] [--repeats 5] [--threads 1]
 """
 
 import argparse
@@ -121,14 +121,17 @@ class Contest:
 
 
 def seconds(step: Callable[[], object]) -> float:
-    started = time.process_time()
+    """Of one step among others like it, as in training."""
     step()
-    return time.process_time() - started
+    started = time.process_time()
+    for _ in range(3):
+        step()
+    return (time.process_time() - started) / 3
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name, default in ("batch", 256), ("window", 400), ("repeats", 9), ("threads", 1):
+    for name, default in ("batch", 256), ("window", 400), ("repeats", 5), ("threads", 1):
         parser.add_argument(f"--{name}", type=int, default=default)
     given = parser.parse_args()
     torch.set_num_threads(given.threads)
@@ -137,13 +140,13 @@ def main() -> None:
     assert difference < 1e-3, f"the clipped sums differ by {difference:.1e}"
 
     steps: dict[str, Callable[[], object]] = {"fedwear": contest.ours}
-    for size in sorted({min(size, given.batch) for size in (32, 64, given.batch)}):
+    for size in sorted({min(size, given.batch) for size in (32, 64, given.batch)}, reverse=True):
         steps[f"Opacus, {size} at once"] = partial(contest.opacus, size)
-    times = [[seconds(step) for step in steps.values()] for _ in range(given.repeats + 1)]
-    rates = given.batch / np.median(times[1:], axis=0)
+    times = [[seconds(step) for step in steps.values()] for _ in range(given.repeats)]
+    rates = given.batch / np.median(times, axis=0)
+    print(f"{'':22}{'examples per CPU-second':>24}{'fedwear / this':>16}")
     for name, rate in zip(steps, rates, strict=True):
-        print(f"{name:22}{rate:8.0f} examples per CPU-second")
-    print(f"fedwear is {rates[0] / rates[1:].max():.2f} times as fast as the best of these.")
+        print(f"{name:22}{rate:24.0f}{rates[0] / rate:16.2f}")
     print(f"The clipped sums differ by {difference:.1e} of their length.")
 
 

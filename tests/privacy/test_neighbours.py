@@ -22,6 +22,8 @@ from fedwear_common.tasks import (
     LabelCounts,
     LeaveOut,
     Moments,
+    Score,
+    Task,
     Train,
 )
 from privacy import rig
@@ -54,6 +56,7 @@ BY_SUBJECT = BY_SEGMENT | {
     "leave_out": LeaveOut(gram=EVERYONE.numpy().tobytes(), penalties=((1, 1),)),
     "train": Train(goal=FINETUNE.goal, training=Training(steps=1, rate=1e3)),
     "evaluate": Evaluate(of="activity"),
+    "score": Score(of="activity"),
 }
 
 
@@ -80,6 +83,10 @@ def sent(tmp_path):
 
 def moved(sent, instruction, load):
     return np.linalg.norm(sent(instruction, load) - sent(instruction, load, absent=True))
+
+
+def test_every_kind_of_task_is_tried():
+    assert {type(task) for task in BY_SUBJECT.values()} == set(get_args(get_args(Task)[0]))
 
 
 @pytest.mark.parametrize("task", BY_SUBJECT)

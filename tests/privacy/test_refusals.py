@@ -7,7 +7,7 @@ from fedwear_common.errors import InputError
 from fedwear_common.messages import Request, Response
 from fedwear_common.secure_sum import notes
 from fedwear_common.settings import Training
-from fedwear_common.tasks import Evaluate, Goal, Gradient, Gram, LabelCounts, Moments, Train
+from fedwear_common.tasks import Evaluate, Goal, Gradient, Gram, LabelCounts, Moments, Score, Train
 from fedwear_server.federation import RoundLost
 from privacy import rig
 from privacy.rig import asking
@@ -20,6 +20,7 @@ COUPLING = [
     Train(goal=rig.LINEAR.goal, training=Training()),
     Gram(of="activity"),
     LabelCounts(),
+    Score(of="activity"),
     Evaluate(of="activity"),
     Moments(of="scores", moment="mean"),
     Gradient(goal=Goal(parts=("activity", "fatigue"))),

@@ -15,6 +15,10 @@ from torch.nn import functional
 
 from fedwear_common.learning.encoders import Depthwise, TimeConv
 
+# glibc keeps freed memory only up to twice the largest block that it has seen freed, of at most
+# 32 MiB. Showing it such a block saves faulting every batch's gradients in afresh.
+torch.empty(2**25 - 2**16, dtype=torch.uint8)
+
 
 def per_sample_gradients(
     model: nn.Module, weights: list[nn.Parameter], losses: Callable[[], Tensor]
