@@ -1,0 +1,66 @@
+"""Scores on unseen subjects with default settings, each beside its baseline.
+
+python benchmarks/accuracy.py --motionsense A_DeviceMotion_data.zip --tug PATH --mefar PATH
+"""
+
+import argparse
+from pathlib import Path
+
+from trials import spread, trial
+
+SEGMENT = {"folds": 5, "unit": "segment"}
+# Name: the data, the task, the measure, and the arguments of `fedwear.simulate`.
+ROWS = {
+    "paper-split": ("motionsense", "activity", "f1_weighted", {}),
+    "five-folds": ("motionsense", "activity", "f1_weighted", {"folds": 5}),
+    "student": ("motionsense", "activity", "f1_weighted", {"recipe": "student"}),
+    "few-labels": ("motionsense", "activity", "f1_weighted", {"folds": 5, "label_fraction": 0.01}),
+    "subject-8": ("motionsense", "activity", "f1_weighted", {"folds": 5, "epsilon": 8}),
+    "segment-1": ("motionsense", "activity", "f1_weighted", {**SEGMENT, "epsilon": 1}),
+    "local-3": (
+        "motionsense",
+        "activity",
+        "f1_weighted",
+        {**SEGMENT, "epsilon": 3, "trust": "local"},
+    ),
+    "tug": ("tug", "activity", "f1_macro", {}),
+    "tug-five-folds": ("tug", "activity", "f1_macro", {"folds": 5}),
+    "mefar": ("mefar", "fatigue", "mae", {"folds": 5}),
+    "synthetic": ("synthetic", "fatigue", "mae", {}),
+    "synthetic-no-ppg-eda": ("synthetic", "fatigue", "mae", {"sensors": "acc,gyro,temp"}),
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in "motionsense", "tug", "mefar":
+        parser.add_argument(f"--{name}", help="rows whose data is not named are left out")
+    parser.add_argument("--out", type=Path, default=Path("runs/accuracy"))
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--rows", nargs="+", choices=ROWS, default=ROWS)
+    given = parser.parse_args()
+    sources = vars(given) | {"synthetic": "synthetic"}
+
+    def tasks(name, seed):
+        data, _, _, arguments = ROWS[name]
+        if name == "student":
+            tasks("paper-split", seed)
+            arguments = arguments | {"from_run": given.out / f"paper-split-{seed}"}
+        return trial(given.out / f"{name}-{seed}", sources[data], seed=seed, **arguments)
+
+    for name in given.rows:
+        data, task, measure, _ = ROWS[name]
+        if sources[data]:
+            runs = [tasks(name, seed)[task] for seed in range(given.seeds)]
+            others = ("f1_weighted", "linear_f1_weighted", "baseline_f1_weighted", "baseline_mae")
+            shown = [key for key in dict.fromkeys((measure, *others)) if key in runs[0]]
+            print(
+                name,
+                *(f"{key} {spread([run[key] for run in runs])}" for key in shown),
+                sep=" | ",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()
