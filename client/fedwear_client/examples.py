@@ -57,11 +57,17 @@ class _Memo:
 
 
 class Examples:
-    """Labels are read only when `targets` or `labelled` is."""
+    """Labels are read only when `targets` or `labelled` is.
 
-    def __init__(self, windows: Windows, contract: Contract, task: TaskName, keep: Keep) -> None:
+    If `sealed`, what is remembered is computed for all windows at once, so that its rounding cannot
+    depend on which of them were asked for.
+    """
+
+    def __init__(
+        self, windows: Windows, contract: Contract, task: TaskName, keep: Keep, sealed: bool = False
+    ) -> None:
         self.windows, self._contract, self._task, self._keep = windows, contract, task, keep
-        self.everything = np.arange(len(windows))
+        self.everything, self._sealed = np.arange(len(windows)), sealed
         self._memos: dict[str, _Memo] = {}
 
     @cached_property
@@ -110,8 +116,6 @@ class Examples:
         indices: Indices,
         compute: Callable[[TaskName, Tensor], Tensor],
     ) -> Tensor:
-        if name not in self._memos or self._memos[name].key != key:
-            self._memos[name] = _Memo(key, len(self.windows))
         size = max(1, _CHUNK_ROWS // self.windows.length)
 
         def in_chunks(missing: Indices) -> Tensor:
@@ -119,4 +123,9 @@ class Examples:
                 [compute(self._task, self.take(model, chunk)) for chunk in chunks(missing, size)]
             )
 
+        if name not in self._memos or self._memos[name].key != key:
+            memo = _Memo(key, len(self.windows))
+            if self._sealed:
+                memo.rows(self.everything, in_chunks)
+            self._memos[name] = memo
         return self._memos[name].rows(indices, in_chunks)

@@ -52,4 +52,5 @@ class Holdings:
             return Stream(key).coins(len(classes), labelling.fraction)
 
         prepared = self._load(contract.preparation(segments=unit == "segment"))
-        return Examples(Windows.cut(prepared, *contract.framing(task)), contract, task, keep)
+        windows = Windows.cut(prepared, *contract.framing(task))
+        return Examples(windows, contract, task, keep, sealed=unit == "segment")

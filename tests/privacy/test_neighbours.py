@@ -175,8 +175,21 @@ def test_a_segment_that_fails_does_not_silence_the_others(sent, monkeypatch, tas
     assert moved(sent, asking(BY_SEGMENT[task], "segment"), holding("outlier")) <= 1
 
 
+@pytest.mark.parametrize("rate", [1, 0.4])
+@pytest.mark.parametrize("task", ["linear", "finetune"])
+def test_weights_that_magnify_rounding_keep_the_bound(sent, task, rate):
+    """Two huge logits differ by rounding alone, which depends on a row's place in its batch."""
+    model, rng = Snapshot.of(rig.model()).model(), np.random.default_rng(3)
+    weight = model.trainable(["activity"])[0].detach()
+    weight[0] = torch.tensor(rng.random(weight.shape[1]) * 1e12)
+    weight[1] = weight[0] * torch.tensor(1 + rng.normal(0, 1e-7, weight.shape[1]))
+    load = recorded(alike(300), [2] * 300)
+    instruction = asking(BY_SEGMENT[task], "segment", on=model, sample_rate=rate)
+    assert 0.9 < moved(sent, instruction, load) <= 1
+
+
 def test_a_segment_changes_no_batch_but_its_own(sent, monkeypatch):
-    """Rounding depends on the batch, and a server could choose weights that magnify it."""
+    """Otherwise the rounding errors of all the batches' sums would add up."""
     compute, batches = gradients.head_losses, []
     monkeypatch.setattr(
         gradients, "head_losses", lambda *a: batches.append(tuple(a[-1])) or compute(*a)

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from torch import Tensor
@@ -16,9 +17,11 @@ from fedwear_common.settings import TaskName
 
 Units = Iterator[Sequence[Tensor]]
 """Batches of vectors, a row for each unit. A batch is (units, width) blocks, side by side."""
+Vectors = Callable[[Indices], Sequence[Tensor]]
 
 _MOST_WINDOWS = 2048
 _BATCH = 64  # Keeps per-sample gradients in cache, and their float32 sum accurate.
+_SEATS, _TURNS = 16, 16
 
 log = logging.getLogger(__name__)
 
@@ -45,28 +48,47 @@ class Job:
             return indices
         return indices[np.arange(_MOST_WINDOWS) * len(indices) // _MOST_WINDOWS]
 
-    def by_segment(self, indices: Indices, vectors: Callable[[Indices], Sequence[Tensor]]) -> Units:
+    def by_segment(self, indices: Indices, vectors: Vectors) -> Units:
         """A vector for each of these segments, computed in batches.
 
-        A batch is a fixed run of the grid, so one segment's label or coin moves no other segment
-        to another batch, where it would be rounded differently.
+        A row's rounding depends on its place and on its batch's size, and a server can choose
+        weights that magnify rounding. So both follow from the segment's place in the grid alone,
+        and never from which other segments are sampled or labelled.
         """
-        run = round(_BATCH / max(self.mechanism.sample_rate, 1 / MAX_SEGMENTS))
+        rate, segments = self.mechanism.sample_rate, len(self.examples("activity").windows)
+        seats, run = _BATCH, _BATCH
+        if rate <= 0.5:  # Several segments share a seat, and those that are sampled take turns.
+            seats, run = _SEATS, _SEATS * round(_TURNS / max(rate, 1 / MAX_SEGMENTS))
         for members in split_by(indices // run, indices):
-            for batch in chunks(members, _BATCH):
+            seated = partial(
+                _seated, vectors, seats, min(seats, segments - members[0] // run * run)
+            )
+            queues = split_by(members % seats, members)
+            for turn in range(max(map(len, queues))):
+                batch = np.array([queue[turn] for queue in queues if turn < len(queue)])
                 try:
-                    yield vectors(batch)
+                    yield seated(batch)
                 except Exception:
-                    yield from apart(vectors, chunks(batch, 1))
+                    yield from apart(seated, chunks(batch, 1))
+
+
+def _seated(vectors: Vectors, seats: int, size: int, batch: Indices) -> Sequence[Tensor]:
+    """A stand-in fills each empty seat, and its row is zeroed."""
+    taken = np.full(size, -1)
+    taken[batch % seats] = batch
+    blocks = vectors(np.where(taken < 0, batch[0], taken))
+    for block in blocks if len(batch) < size else ():
+        block[np.flatnonzero(taken < 0)] = 0
+    return blocks
 
 
 def split_by(keys: Indices, indices: Indices) -> list[Indices]:
     """The indices that share each key."""
     order = keys.argsort(kind="stable")
-    return np.split(indices[order], np.flatnonzero(np.diff(keys[order])) + 1)
+    return np.split(indices[order], np.unique(keys[order], return_index=True)[1])[1:]
 
 
-def apart(vectors: Callable[[Indices], Sequence[Tensor]], units: Iterable[Indices]) -> Units:
+def apart(vectors: Vectors, units: Iterable[Indices]) -> Units:
     """A unit that fails counts as zero. Had it silenced the device, it would move many clips."""
     for members in units:
         try:
