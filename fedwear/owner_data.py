@@ -8,7 +8,10 @@ from typing import Self
 from fedwear_client.holdings import Load
 from fedwear_client.recordings.cache import prepare_subject
 from fedwear_client.recordings.subjects import find_owner
+from fedwear_client.recordings.survey import lowest_rates
 from fedwear_common.errors import InputError
+from fedwear_common.settings import Data
+from fedwear_common.signals.sensors import Preparation
 from fedwear_simulation.datasets.motionsense import MotionSense
 from fedwear_simulation.datasets.synthetic import Synthetic
 
@@ -18,6 +21,13 @@ class OwnerData:
     location: str
     load: Load
     synthetic: bool = False
+
+    def check(self) -> None:
+        """Reads every file. Under DP, a device with a bad one would spend its budget on noise."""
+        if not self.synthetic:
+            path = Path(self.location)
+            sensors = ("acc",) if MotionSense.find(path) else tuple(lowest_rates(find_owner(path)))
+            self.load(Preparation(sensors=sensors, rate=Data().rate))
 
     @classmethod
     def open(cls, data: str, name: str) -> Self:
@@ -31,7 +41,6 @@ class OwnerData:
             if not (data and path.exists()):
                 raise InputError(f"{data}: it does not exist. Name this person's recordings.")
             if (dataset := MotionSense.find(path)) is None:
-                find_owner(path)
                 # Looked up at each use, so that a new study finds new recordings.
                 return cls(str(path), lambda how: prepare_subject(find_owner(path), how)[0])
         subjects = dataset.subjects

@@ -2,8 +2,10 @@
 
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from textwrap import fill
 from typing import Annotated
 
@@ -17,6 +19,16 @@ app = Typer(help="Take part in studies with one person's recordings.", no_args_i
 
 Folder = Annotated[Path, Argument(help="The device's folder.")]
 Yes = Annotated[bool, Option("--yes", help="The owner has read the terms, and agrees.")]
+
+
+@contextmanager
+def _cache_in(folder: Path) -> Iterator[None]:
+    """So that no copy of the signals is left where withdrawing would not delete it."""
+    before, os.environ["FEDWEAR_CACHE"] = os.environ.get("FEDWEAR_CACHE", ""), str(folder)
+    try:
+        yield
+    finally:
+        os.environ["FEDWEAR_CACHE"] = before
 
 
 def _agree(terms: Iterable[str], yes: bool) -> None:
@@ -70,9 +82,11 @@ def init(
         first = error.errors()[0]
         flag = str(first["loc"][0]).replace("_", "-")
         raise InputError(f"--{flag} {first['input']}: {first['msg']}.") from None
-    location = OwnerData.open(data, name).location
-    _agree([f"This device uses the recordings in {location}.", *policy_terms(policy)], yes)
-    card = DeviceFolder.create(folder, name, location, policy).card()
+    own = OwnerData.open(data, name)
+    with TemporaryDirectory() as scratch, _cache_in(Path(scratch)):
+        own.check()
+    _agree([f"This device uses the recordings in {own.location}.", *policy_terms(policy)], yes)
+    card = DeviceFolder.create(folder, name, own.location, policy).card()
     print(f"Send {folder / CARD_FILE} to the server's operator.")
     print(f"Its fingerprint is {fingerprint(card.model_dump_json())}.")
 
@@ -112,9 +126,9 @@ def up(folder: Folder) -> None:
         from fedwear_client.deployment.node import serve
 
         device = DeviceFolder(folder)
-        os.environ["FEDWEAR_CACHE"] = str(device.cache)
         data = OwnerData.open(device.consent().data, device.card().name)
-        serve(device, data.load, synthetic=data.synthetic)
+        with _cache_in(device.cache):
+            serve(device, data.load, synthetic=data.synthetic)
 
 
 @app.command()

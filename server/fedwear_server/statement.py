@@ -82,6 +82,8 @@ class Statement(Record):
                 subjects[name] = max(subjects.get(name, ()), events, key=price)
                 together[name] = together.get(name, ()) + events
         spends = {events for model in models for events in model.values()}
+        # A deployment's test devices pay for a pooled score, which says nothing of the training.
+        trained = [own for own in subjects.values() if any(e.stage != "evaluate" for e in own)]
         views = {name: largest(spends, view) for name, view in _views(guarantee).items()}
         return self.but(
             unit=guarantee.unit,
@@ -91,7 +93,9 @@ class Statement(Record):
             epsilon=largest(spends, guarantee),
             epsilon_all_folds=largest(together.values(), guarantee) if len(models) > 1 else None,
             other_views={name: e if isfinite(e) else None for name, e in views.items()},
-            stages=stage_spends(max(subjects.values(), key=price, default=()), guarantee),
+            stages=stage_spends(
+                max(trained or subjects.values(), key=price, default=()), guarantee
+            ),
             subjects={name: Spend(epsilon=price(e), events=e) for name, e in subjects.items()},
         )
 

@@ -46,6 +46,7 @@ def test_a_private_study_pools_the_scores_that_stay_on_devices(site):
     metrics, privacy = site.json("dp", "metrics"), site.json("dp", "privacy")
     assert metrics["synthetic"]
     assert metrics["tasks"]["activity"]["per_subject"].keys() == {"4"}
+    assert privacy["stages"].keys() == {"statistics", "linear"}
     pooled = metrics["pooled"]["activity"]
     assert pooled["subjects"] == list(TEST) and pooled["noise"] > 0
     for name in (*TRAIN, *TEST):
@@ -136,8 +137,11 @@ def test_a_changed_app_is_not_executed(site, tmp_path):
 
 
 def test_a_newcomer_needs_approval_leaks_no_detail_and_can_be_revoked(site, tmp_path):
-    (tmp_path / f"{MARKER}.csv").write_text(f"timestamp,acc_x,acc_y,acc_z\n{MARKER},{MARKER},1,1\n")
+    rows = "".join(f"{i / 50},0.1,{i % 7 / 5},9.8,walking\n" for i in range(1000))
+    recording = tmp_path / f"{MARKER}.csv"
+    recording.write_text(f"timestamp,acc_x,acc_y,acc_z,activity\n{rows}")
     site.add("7", "--allow-no-dp", data=tmp_path)
+    recording.write_text(f"timestamp,acc_x,acc_y,acc_z\n{MARKER},{MARKER},1,1\n")
     site.approve("7")
     site.up("7")
     until(lambda: site.connected("7"))

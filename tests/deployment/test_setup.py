@@ -67,6 +67,7 @@ def test_each_change_of_roster_or_policy_needs_the_owner(site):
         ("device init 1 --name 1 --data synthetic --yes", "never overwritten"),
         ("device init new --name ../x --data synthetic:1 --yes", "letters, digits"),
         ("device init new --name x --data missing --yes", "does not exist"),
+        ("device init new --name x --data bad.csv --yes", "bad.csv"),
         ("device init new --name 1 --data synthetic --epsilon 0 --yes", "--epsilon 0"),
         ("device approve 1 2/card.json --yes", "another kind of file"),
         ("device status nowhere", "fedwear device init"),
@@ -74,6 +75,7 @@ def test_each_change_of_roster_or_policy_needs_the_owner(site):
 )
 def test_bad_input_gives_one_message(site, monkeypatch, words, message):
     monkeypatch.chdir(site.root)
+    (site.root / "bad.csv").write_text("timestamp,acc_x,acc_y,acc_z\nnoon,a,b,c\n")
     ran = fedwear(*words.split())
     assert ran.status == 2 and message in ran.text
     assert not (site.root / "new").exists()

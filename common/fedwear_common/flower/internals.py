@@ -16,7 +16,7 @@ from threading import Event, Thread
 import httpx
 from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
 from flwr.app import Message, RecordDict
-from flwr.app.message import remove_content_from_message
+from flwr.app.message import make_message, remove_content_from_message
 from flwr.common.constant import HEARTBEAT_MIN_INTERVAL, SUPERLINK_NODE_ID, SubStatus
 from flwr.common.serde import message_from_proto, message_to_proto, run_from_proto
 from flwr.proto import control_pb2, fleet_pb2, heartbeat_pb2, message_pb2, runtime_pb2
@@ -120,7 +120,7 @@ class _Arrival:
         """None until it is all there. One that is lost or malformed arrives empty."""
         # The SuperLink has checked the header. The metadata inside is whatever the sender wrote.
         metadata = message_from_proto(self.header).metadata
-        empty = Message(RecordDict(), metadata=metadata)
+        empty = make_message(metadata, RecordDict())
         node, run_id = Node(node_id=self.node_id), metadata.run_id
         names = [tree.object_id for tree in objects.iterate_object_tree(self.tree)]
         for name in (name for name in names[:_MOST_OBJECTS] if name not in self.contents):
@@ -137,7 +137,7 @@ class _Arrival:
         try:
             whole = inflate_object_from_contents(self.tree.object_id, self.contents)
             assert isinstance(whole, Message)
-            return Message(whole.content, metadata=metadata)
+            return make_message(metadata, whole.content)
         except Exception:  # Flower's parsers raise all sorts on bytes that a peer made up.
             return empty
 

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
 from typing import get_args
 
 from flwr.app import RecordDict
@@ -27,6 +28,8 @@ class Attendance:
         self._fleet, self._subjects, self._propose = fleet, subjects, propose
         self._greeted: dict[str, str] = {}
         self.greetings: dict[str, Greeting] = {}
+        self.real = False
+        """Set once the run is recorded as real, after which synthetic data may not enter it."""
         self._strikes: Counter[str] = Counter()
         self._rests: Counter[str] = Counter()
 
@@ -81,6 +84,8 @@ class Attendance:
             return MEANINGS[self.greetings[name].refusals[role]]
         if name not in self._fleet.sessions:
             return "not connected"
+        if self.real and name in self.greetings and self.greetings[name].synthetic:
+            return "synthetic data in a real study"
         if self._greeted.get(name) != self._fleet.sessions[name] or (rest and self._rests[name]):
             return "slow or failing"
         return None
@@ -113,6 +118,7 @@ def _read(reply: RecordDict) -> Greeting:
     try:
         return Greeting.unpack(unwrap(reply, "greeting"))
     except ValueError:
-        sent = dict(reply.config_records.get("fedwear", {})).get("refusal")
-        code: RefusalCode = "version" if sent == b"version" else "protocol"
-        return Greeting(refusals=dict.fromkeys(get_args(Role), code))
+        code: RefusalCode = "protocol"
+    with suppress(ValueError):
+        code = "version" if unwrap(reply, "refusal") == b"version" else code
+    return Greeting(refusals=dict.fromkeys(get_args(Role), code))

@@ -71,6 +71,7 @@ def deploy(
             )
         if any(greeting.synthetic for greeting in attendance.greetings.values()):
             config = config.but(origin=origin.but(synthetic=True))
+        attendance.real = not config.origin.synthetic
 
         stack.enter_context(claimed(folder))
         if not stored:

@@ -2,8 +2,11 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
+
+from torch import Tensor
 
 from fedwear_common.deployment.greeting import Role
 from fedwear_common.errors import StudyError
@@ -14,7 +17,7 @@ from fedwear_common.secure_sum.roster import MAX_COHORT, MIN_COHORT, threshold
 from fedwear_server.deployment.attendance import Attendance, described, listed
 from fedwear_server.deployment.fleet import Fleet
 from fedwear_server.design import Design
-from fedwear_server.federation import Federation, Total
+from fedwear_server.federation import Federation, RoundLost, Total
 from fedwear_server.progress import Progress
 
 _PAUSE = 0.5
@@ -51,6 +54,7 @@ class LiveFederation(Federation):
         """Gives every device one deadline to connect, and then waits only for enough of them."""
         split = self._design.split
         self._await((*split.train, *split.validation, *split.test))
+        self._awaited.clear()
         self._progress.note(f"Connected: {listed(list(self._fleet.sessions)) or 'nobody'}.")
         self.attending(self._design.cohorts.of_round(0))
 
@@ -95,6 +99,14 @@ class LiveFederation(Federation):
         self._attendance.round_done(total.subjects)
         return total
 
+    def each(self, instruction: Instruction, mechanism: Mechanism) -> dict[str, Tensor]:
+        """Whoever was lost while being scored gets one more deadline to return."""
+        with suppress(RoundLost):
+            if len(shared := super().each(instruction, mechanism)) == len(instruction.cohort):
+                return shared
+        self._await(instruction.cohort)
+        return super().each(instruction, mechanism)
+
     def _carry(self, request: Request) -> Iterator[Response]:
         silent = set(request.notes)
         for response in self._fleet.link(request):
@@ -136,7 +148,9 @@ class LiveFederation(Federation):
             else:
                 short = f"{len(present)} devices are ready, and a round needs {needed} ({why})"
                 if willing < needed or now - began > self._patience.wait:
-                    raise StudyError(f"The study cannot go on: {short}.")
+                    plain = willing < needed and not self._design.private
+                    hint = " A device's default policy needs --epsilon." if plain else ""
+                    raise StudyError(f"The study cannot go on: {short}.{hint}")
                 self._say(f"Waiting: {short}.")
             time.sleep(_PAUSE)
         raise AssertionError
@@ -152,7 +166,7 @@ class LiveFederation(Federation):
             self._say(f"Waiting up to {self._patience.deadline:g} s for: {listed(away)}.")
             time.sleep(_PAUSE)
             self._attendance.refresh(insist=True)
-        self._awaited.update(away if set(subjects) <= {*self._design.split.test} else ())
+        self._awaited.update(away)
 
     def _say(self, text: str) -> None:
         if text != self._said:
