@@ -40,7 +40,7 @@ class Windows:
         if not len(indices):
             return np.zeros((0, self.length, signal.shape[1]), np.float32)
         every = np.lib.stride_tricks.sliding_window_view(signal, (self.length, signal.shape[1]))
-        return every[self.first[indices], 0]
+        return np.asarray(every[self.first[indices], 0])
 
     def take(self, indices: Indices) -> "Tensor":
         import torch  # A bundle shares this module, and runs without torch.

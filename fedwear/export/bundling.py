@@ -33,8 +33,8 @@ def export(run: str | Path, out: str | Path) -> Manifest:
     run, out = Path(run), Path(out)
     if out.exists() and not (out.is_dir() and not any(out.iterdir())):
         raise InputError(f"{out}: it exists, and export never overwrites. Choose another --out.")
-    network = Network.load(run)
-    files = {PRIVACY_FILE: _statement(run, network).model_dump_json(indent=2).encode()}
+    network, folder = Network.load(run), run if run.is_dir() else run.parent
+    files = {PRIVACY_FILE: _statement(folder, network).model_dump_json(indent=2).encode()}
     graphs, withheld = {}, {}
     for task in network.contract.tasks:
         for precision, (content, check) in _graphs(network, task).items():
@@ -58,13 +58,14 @@ def export(run: str | Path, out: str | Path) -> Manifest:
         files |= {f"{PAGE_FOLDER}/{name}": content for name, content in shown.items()}
     except Unavailable as error:
         manifest = manifest.but(withheld=withheld | {PAGE_FOLDER: str(error)})
-    _write(out, files | {MANIFEST_FILE: manifest.model_dump_json(indent=2).encode()})
+    files[MANIFEST_FILE] = manifest.model_dump_json(indent=2).encode()
+    _write(out, files, like=folder)
     return manifest
 
 
-def _statement(run: Path, network: Network) -> Statement:
+def _statement(folder: Path, network: Network) -> Statement:
     """A model that no guarantee covers claims none, whatever lies beside it."""
-    path, private = (run if run.is_dir() else run.parent) / PRIVACY_FILE, network.provenance.private
+    path, private = folder / PRIVACY_FILE, network.provenance.private
     stated = Statement.read(path) if private or path.exists() else None
     if stated and (private or stated.epsilon is None):
         return stated
@@ -74,7 +75,7 @@ def _statement(run: Path, network: Network) -> Statement:
 def _graphs(network: Network, task: TaskName) -> dict[Precision, tuple[bytes, Check]]:
     checked = synthetic_windows(network.contract, task, CHECKED_SUBJECTS)
     expected = np.concatenate([network.answer(task, part) for part in np.array_split(checked, 4)])
-    graph, layers = trace(partial(network.forward, task), *checked.shape[1:], output=task)
+    graph, layers = trace(partial(network.forward, task), checked.shape[1], checked.shape[2], task)
     calibration = synthetic_windows(network.contract, task, CALIBRATION_SUBJECTS)
     contents: dict[Precision, bytes] = {
         "float": graph.SerializeToString(),
@@ -85,7 +86,7 @@ def _graphs(network: Network, task: TaskName) -> dict[Precision, tuple[bytes, Ch
     return {p: (data, compare(data, checked, expected, span)) for p, data in contents.items()}
 
 
-def _write(out: Path, files: dict[str, bytes]) -> None:
+def _write(out: Path, files: dict[str, bytes], like: Path) -> None:
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=out.parent, prefix=".") as scratch:
@@ -93,6 +94,8 @@ def _write(out: Path, files: dict[str, bytes]) -> None:
             for name, content in files.items():
                 (draft / name).parent.mkdir(parents=True, exist_ok=True)
                 write_atomically(draft / name, content)
+            # A personalised model's folder is its owner's alone, and so is its bundle.
+            draft.chmod(draft.stat().st_mode & (like.stat().st_mode | 0o700))
             draft.replace(out)
     except OSError as error:
         raise InputError(f"{out}: {error.strerror}. Choose another --out.") from error

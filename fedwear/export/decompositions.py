@@ -90,6 +90,7 @@ DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "index": _index,
     "linalg_vector_norm": _norm,
     "log1p": lambda x: (x + 1).log(),
+    "mul": lambda left, right: left & right if left.dtype == torch.bool else None,
     "mv": lambda matrix, vector: (matrix @ vector[:, None])[:, 0],
     "nan_to_num": _nan_to_num,
     "nanmedian": _nanmedian,

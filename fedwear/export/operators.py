@@ -127,7 +127,7 @@ def mm(graph: Graph, shape: Shape, left: Value | Tensor, right: Value | Tensor) 
         turned.append(isinstance(operand, Value) and operand.order == axes[::-1])
         names.append(_operand(graph, operand, axes[:: -1 if turned[-1] else 1], 2, exact=True))
     flags = dict.fromkeys([f for f, t in zip(("transA", "transB"), turned, strict=True) if t], 1)
-    return Value.of(graph.node("Gemm", *names, **flags), shape, axes)  # type: ignore[arg-type]
+    return Value.of(graph.node("Gemm", *names, **flags), shape, axes)
 
 
 def _layer(graph: Graph, operator: str, source: str, *weights: Tensor | None, **how: Any) -> str:

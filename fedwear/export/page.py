@@ -7,7 +7,7 @@ from importlib import resources
 from fedwear_client.edge.bundle import Manifest, graph_file
 from fedwear_client.recordings import resampling, stream
 from fedwear_client.recordings.alignment import lowest_rate
-from fedwear_client.recordings.units import SECONDS_TO_JUDGE
+from fedwear_client.recordings.clock import SECOND
 
 
 def settings(manifest: Manifest) -> dict[str, object]:
@@ -23,7 +23,7 @@ def settings(manifest: Manifest) -> dict[str, object]:
             for task in contract.tasks
         ],
         "lowestRate": lowest_rate("acc", contract.rate),
-        "secondsToJudge": SECONDS_TO_JUDGE,
+        "openingSeconds": stream.OPENING / SECOND,
         "gapSeconds": stream.GAP_SECONDS,
         "gapSteps": stream.GAP_STEPS,
         "aliasRows": resampling.ALIAS_ROWS,

@@ -22,7 +22,7 @@ _SHAPE_ONLY = ("new_zeros", "zeros_like")
 
 class _Tracer(TorchDispatchMode):
     def __init__(self, graph: Graph) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._graph = graph
         self._values: dict[int, tuple[Tensor, Value]] = {}  # A kept tensor's id is never reused.
 

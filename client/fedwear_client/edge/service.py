@@ -109,7 +109,9 @@ class _Service:
             window_seconds=length / contract.rate,
             hop_seconds=hop / contract.rate,
             classes=contract.classes,
-            fatigue_window_seconds=contract.fatigue and contract.fatigue.window / contract.rate,
+            fatigue_window_seconds=contract.fatigue.window / contract.rate
+            if contract.fatigue
+            else None,
             synthetic=self._bundle.synthetic,
         ).SerializeToString()
 

@@ -19,8 +19,8 @@ from fedwear_client.recordings.clock import SECOND, typical_step
 from fedwear_client.recordings.columns import G
 from fedwear_client.recordings.reading import LARGEST_VALUE
 from fedwear_client.recordings.resampling import denoise, reach, resample
-from fedwear_client.recordings.stream import GAP_STEPS, Values
-from fedwear_client.recordings.units import SECONDS_TO_JUDGE, require_gravity
+from fedwear_client.recordings.stream import LONGEST_OPENING, Values, opening_end
+from fedwear_client.recordings.units import require_gravity
 from fedwear_common.errors import InputError
 from fedwear_common.settings import TaskName
 from fedwear_common.signals.sensors import SensorName, channel_count, columns
@@ -29,7 +29,6 @@ USUAL_LATENESS, MAX_LATENESS = 0.25, 10.0  # Seconds.
 MAX_ROWS_A_SECOND = 2000
 _NAME = "the stream"
 _SLICE = 256
-_JUDGING = (SECONDS_TO_JUDGE + 0.5) * SECOND
 _PATIENCE = 0.1 * SECOND  # Between looks at a window that waits for a slow sensor.
 
 
@@ -62,7 +61,8 @@ class StreamingPredictor:
         self._length, self._hop = contract.framing(contract.tasks[0])
         self._reach = reach(contract.rate, contract.sensors) + 1
         self._steps: dict[SensorName, float] = {}
-        self._lone: dict[SensorName, float] = {}
+        longest = self._memory(LONGEST_OPENING) + self._lateness
+        self._most_rows = MAX_ROWS_A_SECOND * longest / SECOND
         self._origin: float | None = None
         self._progress: _Progress | None = None
         self._latest = self._due = self._done = -np.inf
@@ -88,7 +88,7 @@ class StreamingPredictor:
             self._ring.add(ticks[part], samples[part])
             self._latest = max(self._latest, ticks[part].max())
             final = self._latest - self._lateness
-            if len(self._ring) > _SLICE + MAX_ROWS_A_SECOND * self._longest_memory():
+            if len(self._ring) > self._most_rows:
                 raise self._too_fast()
             if final >= self._due:
                 yield from ([row] for row in self._advance(final))
@@ -129,19 +129,11 @@ class StreamingPredictor:
             "Give times in seconds, or sample more slowly."
         )
 
-    def _slowest_gap(self, sensor: SensorName) -> float:
-        return (GAP_STEPS + 1) * SECOND / alignment.lowest_rate(sensor, self._contract.rate)
-
     def _memory(self, gap: float) -> float:
         """Microseconds: the longest window, and all that can affect it or hold it up."""
         longest = max(self._contract.framing(task)[0] for task in self._contract.tasks)
         rows = longest + self._length + 2 * self._reach
         return rows * self._row + 2 * (RAGGED_SECONDS * SECOND + gap)
-
-    def _longest_memory(self) -> float:
-        """Seconds."""
-        gap = max(_JUDGING, *map(self._slowest_gap, self._contract.sensors))
-        return (self._memory(gap) + gap + self._lateness + self._hop * self._row) / SECOND
 
     def _advance(self, final: float) -> Iterator[Prediction]:
         """Every sample before `final` has arrived. What is before `known` follows from them."""
@@ -166,28 +158,22 @@ class StreamingPredictor:
         self._ring.forget(known - self._memory(gap))
 
     def _judge(self, sensor: SensorName, times: Floats, values: Values, final: float) -> float:
-        """Settles a sensor's rate from its first seconds. Until then, returns when they begin."""
-        distinct = np.unique(times[times > self._lone.get(sensor, -np.inf)])
-        for index, first in enumerate(distinct):
-            enough = distinct[index + GAP_STEPS] if index + GAP_STEPS < len(distinct) else np.inf
-            until = max(first + _JUDGING, min(enough, first + self._slowest_gap(sensor)))
-            if final <= until:
-                return float(first)
-            chosen = (times >= first) & (times <= until)
-            if np.isnan(step := typical_step(times[chosen])):
-                if sensor in self._lone:  # One lone sample is a stutter; two are a rate.
-                    step = first - self._lone[sensor]
-                else:
-                    self._lone[sensor] = first
-                    continue
-            opening = Recent(times[chosen], values[chosen], step)
-            if opening.rate > MAX_ROWS_A_SECOND:
-                raise self._too_fast()
-            alignment.require_sufficient(_NAME, sensor, opening.rate, self._contract.rate)
-            if sensor == "acc":
-                require_gravity(_NAME, opening, G, stated=True)
-            self._steps[sensor] = step
-            break
+        """Settles a sensor's rate from its opening. Until then, returns when that begins."""
+        if not len(times):
+            return final
+        end = min(opening_end(times), times[0] + LONGEST_OPENING)
+        if final <= end:
+            return float(times[0])
+        chosen = times <= end
+        if np.isnan(step := typical_step(times[chosen])):  # A lone sample is no run.
+            return self._judge(sensor, times[~chosen], values[~chosen], final)
+        opening = Recent(times[chosen], values[chosen], step)
+        if opening.rate > MAX_ROWS_A_SECOND:
+            raise self._too_fast()
+        alignment.require_sufficient(_NAME, sensor, opening.rate, self._contract.rate)
+        if sensor == "acc":
+            require_gravity(_NAME, opening, G, stated=True)
+        self._steps[sensor] = step
         return final
 
     def _answer(

@@ -57,7 +57,7 @@ def oversampling(stream: Series, rate: float) -> int:
 
     Between multiples, interpolation makes images of the signal, and they need room to fade.
     """
-    ratio = stream.rate / rate
+    ratio = SECOND / stream.step / rate
     nearest = max(round(ratio), 1)
     return nearest if ratio < 1 or abs(ratio / nearest - 1) < 0.1 else math.ceil(2 * ratio)
 

@@ -21,6 +21,13 @@ GAP_SECONDS, GAP_STEPS = 0.5, 4
 _RESTART, _RESTART_SAMPLES = 2 * SECOND, 8
 _STRIDE = 1024
 _IN_MEMORY_BYTES = 1 << 23
+OPENING, LONGEST_OPENING = 5.5 * SECOND, 60 * SECOND
+
+
+def opening_end(times: Floats) -> float:
+    """When sorted samples have run long enough to show their rate; infinite if they have not."""
+    elapsed = np.diff(times).clip(max=OPENING / GAP_STEPS).cumsum()
+    return float(np.append(times[1:], np.inf)[np.searchsorted(elapsed, OPENING)])
 
 
 @dataclass(frozen=True)
@@ -58,13 +65,23 @@ class Series(ABC):
         return self.between(-np.inf, np.inf)
 
     @cached_property
-    def step(self) -> float:
-        """Microseconds between samples; NaN if there are not two."""
-        return typical_step(self.excerpt[0]) if self.rows else np.nan
-
-    @property
     def rate(self) -> float:
-        return SECOND / self.step
+        """In Hz; NaN if there are not two samples."""
+        return SECOND / typical_step(self.excerpt[0]) if self.rows else np.nan
+
+    @cached_property
+    def step(self) -> float:
+        """Microseconds between samples, as resampling counts them.
+
+        A live stream knows only its opening. While that is typical a file goes by it too, so that
+        both give the same rows.
+        """
+        if np.isnan(self.rate):
+            return np.nan
+        first = self.excerpt[0][0]
+        times = self.between(first, first + LONGEST_OPENING, values=False)[0]
+        step = typical_step(times[times <= opening_end(times)])
+        return step if abs(step * self.rate / SECOND - 1) < 0.1 else SECOND / self.rate
 
     @property
     def gap(self) -> float:

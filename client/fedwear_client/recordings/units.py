@@ -20,7 +20,7 @@ _LADDERS: dict[SensorName, tuple[tuple[Unit, ...], tuple[float, ...]]] = {
     "eda": ((known.MICROSIEMENS,), ()),
     "temp": ((known.CELSIUS, known.FAHRENHEIT, known.KELVIN), (60, 200)),
 }
-SECONDS_TO_JUDGE = 5
+_SECONDS_TO_JUDGE = 5
 
 
 def infer_unit(sensor: SensorName, stream: Series) -> Unit:
@@ -40,7 +40,7 @@ def require_gravity(file: File | str, stream: Series, unit: Unit, *, stated: boo
     values = stream.excerpt[1] * np.float64(unit.scale)
     second = min(max(round(stream.rate), 1), len(values))
     seconds = values[: len(values) // second * second].reshape(-1, second, 3)
-    if stated and len(seconds) < SECONDS_TO_JUDGE:
+    if stated and len(seconds) < _SECONDS_TO_JUDGE:
         return
     steady = np.median(np.linalg.norm(seconds.mean(axis=1), axis=1))
     overall = np.median(np.linalg.norm(seconds, axis=2))

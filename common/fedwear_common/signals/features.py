@@ -21,14 +21,19 @@ def fixed_features(
     parts = [windows.new_zeros(len(windows), 0)]
     for name, signal in signals.items() if which != "none" else ():
         if which == "physiology":
-            parts += _physiology(name, signal, rate)
+            own = _physiology(name, signal, rate)
         elif name == "acc":
-            parts += motion.acceleration(signal, rate, rich=which == "rich")
+            own = motion.acceleration(signal, rate, rich=which == "rich")
         elif name == "gyro":
-            parts += motion.rotation(signal, signals.get("acc"), rate, rich=which == "rich")
+            own = motion.rotation(signal, signals.get("acc"), rate, rich=which == "rich")
         elif which == "rich":
-            parts += physiology.level(signal[..., 0])
-    return torch.cat([part[..., None].flatten(1) for part in parts], 1)
+            own = physiology.level(signal[..., 0])
+        else:
+            continue
+        # Said outright, since other runtimes' maxima and sorts may turn NaN into a number.
+        absence = signal[:, 0, :1] * 0
+        parts.append(torch.cat([part[..., None].flatten(1) for part in own], 1) + absence)
+    return torch.cat(parts, 1)
 
 
 def _physiology(name: SensorName, signal: Tensor, rate: float) -> list[Tensor]:

@@ -26,16 +26,18 @@ def heart(ppg: Tensor, rate: float) -> tuple[Tensor, Tensor]:
     band = torch.sigmoid((frequencies - _SLOWEST) * 12) * torch.sigmoid(
         (_FASTEST - frequencies) * 3
     )
-    pulse = torch.fft.irfft(torch.fft.rfft(ppg - ppg.mean(1, keepdim=True)) * band, samples)
+    spectrum = torch.view_as_real(torch.fft.rfft(ppg - ppg.mean(1, keepdim=True)))
+    pulse = torch.fft.irfft(torch.view_as_complex(spectrum * band[:, None]), samples)
 
     reach = round(rate / _FASTEST)
     highest = functional.max_pool1d(pulse, 2 * reach + 1, 1, reach)
-    beats = (pulse == highest) & (pulse > 0.3 * pulse.std(1, keepdim=True))
-    beats[:, :reach] = beats[:, -reach:] = False
+    rows = torch.arange(samples, device=ppg.device)
+    inside = (rows >= reach) & (rows < samples - reach)
+    beats = (pulse == highest) & (pulse > 0.3 * pulse.std(1, keepdim=True)) & inside
     # A parabola through each peak times it to a fraction of a sample.
     before, after = pulse.roll(1, 1), pulse.roll(-1, 1)
     offset = (after - before) / (2 * (2 * pulse - before - after)).clamp(min=1e-12)
-    times = (torch.arange(samples, device=ppg.device) + offset) / rate
+    times = (rows + offset) / rate
     most = min(samples, int(samples / rate * _FASTEST) + 3)
     intervals = times.where(beats, torch.inf).topk(most, largest=False).values.diff()
     intervals = intervals.where(intervals.isfinite(), torch.nan)

@@ -91,7 +91,7 @@ async function start() {
   $("start").textContent = "Stop";
   say("");
   if (!foreign.length) {
-    const seconds = Math.max(settings.heads[0].length / settings.rate, settings.secondsToJudge);
+    const seconds = Math.max(settings.heads[0].length / settings.rate, settings.openingSeconds);
     $("activity").textContent = "Listening…";
     $("detail").textContent = `The first answer takes about ${Math.ceil(seconds)} s.`;
   }

@@ -31,6 +31,7 @@ export class Windows {
   rate = null; // The phone's own, in Hz, once it is judged.
   #samples = []; // Of the stretch under way: {time, values, count}.
   #opening = [];
+  #elapsed = 0;
   #origin = null;
 
   constructor(settings) {
@@ -46,10 +47,12 @@ export class Windows {
   push(seconds, values) {
     const sample = { time: Math.round(seconds * SECOND), values, count: 1 };
     if (this.rate !== null) return this.tooSlow ? [] : this.#add(sample);
+    // stream.opening_end
+    const opening = this.settings.openingSeconds * SECOND;
+    this.#elapsed += Math.min(sample.time - (this.#opening.at(-1) ?? sample).time, opening / this.settings.gapSteps);
     this.#opening.push(sample);
-    const times = [...new Set(this.#opening.map(({ time }) => time))];
-    if (times.length < 8 || times.at(-1) - times[0] <= this.settings.secondsToJudge * SECOND) return [];
-    this.rate = SECOND / typicalStep(times);
+    if (this.#elapsed < opening) return [];
+    this.rate = SECOND / typicalStep([...new Set(this.#opening.map(({ time }) => time))]);
     return this.tooSlow ? [] : this.#opening.splice(0).flatMap((early) => this.#add(early));
   }
 

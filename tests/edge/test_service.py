@@ -1,0 +1,188 @@
+import asyncio
+import datetime
+import subprocess
+import sys
+from contextlib import asynccontextmanager
+from ipaddress import ip_address
+from pathlib import Path
+
+import grpc
+import numpy as np
+import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from grpc import StatusCode
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+import fedwear
+from edge.specimens import assert_same, samples, write
+from fedwear_client.edge import fedwear_pb2 as wire
+from fedwear_client.edge.bundle import Bundle
+from fedwear_client.edge.service import MAX_MESSAGE_BYTES, SERVICE, Door, Limits, serving
+from fedwear_common.errors import InputError
+
+MOTION = ("acc", "gyro")
+TOKEN = "0123456789abcdef"
+TIMES, ROWS = samples(MOTION, 20, 60, 0.5)
+LOOPBACK = Door("127.0.0.1", 0)
+
+
+@pytest.fixture(scope="module")
+def expected(bundle, tmp_path_factory):
+    path = tmp_path_factory.mktemp("served") / "r.csv"
+    return fedwear.predict(bundle, write(path, MOTION, TIMES, ROWS))
+
+
+@asynccontextmanager
+async def connected(bundle, streams=256, idle=60):
+    async with (
+        serving(Bundle(bundle), LOOPBACK, Limits(streams, idle)) as address,
+        grpc.aio.insecure_channel(address) as channel,
+    ):
+        yield channel.stream_stream(f"/{SERVICE}/Predict", None, wire.Prediction.FromString)
+
+
+def messages(size=60, times=TIMES, rows=ROWS):
+    for first in range(0, len(times), size):
+        part = slice(first, first + size)
+        yield wire.Samples(times=times[part], values=rows[part].ravel()).SerializeToString()
+
+
+async def table(call):
+    names = [field.name for field in wire.Prediction.DESCRIPTOR.fields]
+    return [
+        {n: getattr(row, n) if n != "fatigue" or row.HasField(n) else np.nan for n in names}
+        async for row in call
+    ]
+
+
+def test_the_generated_code_is_that_of_the_proto(tmp_path):
+    root, folder = Path(wire.__file__).parents[2], Path("fedwear_client/edge")
+    outputs = f"--python_out={tmp_path}", f"--pyi_out={tmp_path}"
+    protoc = [sys.executable, "-m", "grpc_tools.protoc", f"-I{root}", *outputs]
+    subprocess.run([*protoc, folder / "fedwear.proto"], check=True)
+    for name in "fedwear_pb2.py", "fedwear_pb2.pyi":
+        assert (tmp_path / folder / name).read_text() == (root / folder / name).read_text()
+
+
+def test_a_hundred_streams_each_get_the_rows_of_predict(bundle, expected):
+    async def main():
+        async with connected(bundle) as predict:
+            return await asyncio.gather(*(table(predict(messages(90 + n))) for n in range(100)))
+
+    first, *others = asyncio.run(main())
+    assert_same(first, expected)
+    assert {repr(other) for other in others} == {repr(first)}
+
+
+def test_malformed_and_stalled_streams_harm_no_other(bundle, expected):
+    faults = {
+        b"\xff\xff\xff": StatusCode.INVALID_ARGUMENT,
+        wire.Samples(times=[1], values=[1, 2]).SerializeToString(): StatusCode.INVALID_ARGUMENT,
+        wire.Samples(lateness=np.nan).SerializeToString(): StatusCode.INVALID_ARGUMENT,
+        next(messages(9999, rows=ROWS * 9.81)): StatusCode.INVALID_ARGUMENT,
+        bytes(MAX_MESSAGE_BYTES + 1): StatusCode.RESOURCE_EXHAUSTED,
+    }
+
+    async def main():
+        async with connected(bundle) as predict:
+            good, stalled, dropped = predict(), predict(), predict()
+            first, *rest = messages(700)
+            for call in good, stalled, dropped:
+                await call.write(first)
+            early = await good.read()  # It comes while the stream is still open.
+            dropped.cancel()
+            for message, code in faults.items():
+                assert await predict(iter([message])).code() == code
+            for message in rest:
+                await good.write(message)
+            await good.done_writing()
+            assert early.activity == expected.activity[0]
+            assert (await good.read()).start == expected.start[1] and not stalled.done()
+            stalled.cancel()
+            return await table(predict(messages()))
+
+    assert_same(asyncio.run(main()), expected)
+
+
+def test_a_full_server_refuses_until_a_stalled_stream_is_closed(bundle):
+    async def main():
+        async with connected(bundle, streams=1, idle=1.5) as predict:
+            stalled = predict()
+            await stalled.write(next(messages(700)))
+            await stalled.read()
+            assert await predict(iter([])).code() == StatusCode.RESOURCE_EXHAUSTED
+            while await stalled.read() is not grpc.aio.EOF:
+                pass
+
+    with pytest.raises(grpc.aio.AioRpcError, match=r"stalled for 1\.5 s"):
+        asyncio.run(main())
+
+
+@pytest.fixture
+def tls(tmp_path):
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
+    name, day = x509.Name.from_rfc4514_string("CN=test"), datetime.timedelta(1)
+    names = x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))])
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
+    certificate, pem = builder.add_extension(names, False), serialization.Encoding.PEM
+    (tmp_path / "c.pem").write_bytes(certificate.sign(key, hashes.SHA256()).public_bytes(pem))
+    form = serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    (tmp_path / "k.pem").write_bytes(key.private_bytes(pem, *form))
+    return tmp_path / "c.pem", tmp_path / "k.pem"
+
+
+def test_over_tls_only_the_token_gets_more_than_the_health_check(bundle, tls):
+    async def main():
+        trust = grpc.ssl_channel_credentials(tls[0].read_bytes())
+        door = Door("127.0.0.1", 0, *tls, TOKEN)
+        async with (
+            serving(Bundle(bundle), door, Limits(9, 60)) as address,
+            grpc.aio.secure_channel(address, trust) as channel,
+        ):
+            describe = channel.unary_unary(
+                f"/{SERVICE}/Describe", None, wire.Description.FromString
+            )
+            predict = channel.stream_stream(f"/{SERVICE}/Predict")
+            for shown in [], [("authorization", f"Bearer {TOKEN}0")]:
+                assert await describe(b"", metadata=shown).code() == StatusCode.UNAUTHENTICATED
+                assert await predict(iter([]), metadata=shown).code() == StatusCode.UNAUTHENTICATED
+            request = health_pb2.HealthCheckRequest(service=SERVICE)
+            health = await health_pb2_grpc.HealthStub(channel).Check(request)
+            assert health.status == health.SERVING
+            return await describe(b"", metadata=[("authorization", f"Bearer {TOKEN}")])
+
+    found = asyncio.run(main())
+    assert (found.channels[3].name, found.channels[3].unit) == ("gyro_x", "rad/s")
+    assert (found.window_seconds, found.hop_seconds, found.fatigue_window_seconds) == (4, 2, 12)
+
+
+@pytest.mark.parametrize(
+    ("door", "message"),
+    [
+        (("0.0.0.0", 0), "other machines"),
+        (("::", 0, None, None, TOKEN), "other machines"),
+        (("0.0.0.0", 0, Path("c"), Path("k")), "other machines"),
+        (("0.0.0.0", 0, Path("c"), Path("k"), "short"), "16 or more"),
+        (("127.0.0.1", 0, None, None, ""), "16 or more"),
+        (("127.0.0.1", 0, Path("c")), "both"),
+        (("a name", 0), "IP address"),
+    ],
+)
+def test_an_unsafe_door_is_refused_before_it_opens(door, message):
+    with pytest.raises(InputError, match=message):
+        Door(*door)
+
+
+def test_a_taken_port_and_a_wrong_key_are_named(bundle, tls):
+    async def main():
+        model, limits = Bundle(bundle), Limits(1, 60)
+        async with serving(model, LOOPBACK, limits) as address:
+            taken = Door("127.0.0.1", int(address.split(":")[1]))
+            for door, message in (taken, "in use"), (Door("127.0.0.1", 0, *tls[::-1]), "its key"):
+                with pytest.raises(InputError, match=message):
+                    async with serving(model, door, limits):
+                        pass
+
+    asyncio.run(main())

@@ -1,0 +1,141 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+
+import fedwear
+from edge.specimens import ALL, assert_same, samples, save_run, write
+from fedwear_client.edge.answers import predictions
+from fedwear_client.edge.streaming import StreamingPredictor
+from fedwear_client.recordings.single import prepare_recording
+from fedwear_common.errors import InputError
+from fedwear_common.learning.spec import Contract, FatigueContract
+
+MOTION = ("acc", "gyro")
+
+
+class Probe:
+    """A model whose answer moves with every value of its window."""
+
+    synthetic = True
+
+    def __init__(self, sensors=MOTION, window=100, hop=50, long=300, classes=("a",)):
+        fatigue = FatigueContract(window=long) if long else None
+        self.contract = Contract(
+            sensors=sensors, rate=50, window=window, hop=hop, classes=classes, fatigue=fatigue
+        )
+
+    def answer(self, task, windows):
+        flat = np.nan_to_num(windows.reshape(len(windows), -1).astype(float), nan=7)
+        sums = flat @ np.sin(np.arange(flat.shape[1]) ** 2.0)
+        return sums[:, None] if task == "activity" else sums
+
+
+def streamed(predictor, times, rows, sizes):
+    edges = np.resize(sizes, len(times)).cumsum()
+    edges = edges[edges < len(times)]
+    chunks = zip(np.split(times, edges), np.split(rows, edges), strict=True)
+    return [row for chunk in chunks for row in predictor.push(*chunk)] + predictor.close()
+
+
+def assert_streams_as_the_file(probe, folder, times, rows, sizes):
+    path = write(folder / "recording.csv", probe.contract.sensors, times, rows)
+    expected = list(predictions(probe, prepare_recording(path, probe.contract.preparation())))
+    found = streamed(StreamingPredictor(probe), times, rows, sizes)
+    numbers = [[(p.start, p.end, p.confidence, p.fatigue) for p in ps] for ps in (found, expected)]
+    np.testing.assert_allclose(*numbers, atol=1e-3)
+    return found
+
+
+@pytest.mark.parametrize("sizes", [[1], [7, 0, 130], [100_000]])
+def test_any_chunks_give_the_rows_of_predict(bundle, tmp_path, sizes):
+    times, rows = samples(MOTION, 70, 62, 0.6, [(None, 30, 33), ("gyro", 50, 58)])
+    expected = fedwear.predict(bundle, write(tmp_path / "r.csv", MOTION, times, rows))
+    assert expected.activity.nunique() > 1 and 0 < expected.fatigue.isna().mean() < 1
+    assert_same(streamed(fedwear.stream(bundle), times, rows, sizes), expected)
+
+
+GAPS = st.tuples(st.sampled_from([None, *MOTION]), st.floats(6, 40), st.floats(0.1, 7))
+
+
+@settings(max_examples=25, phases=[Phase.generate])
+@given(
+    rate=st.sampled_from([26, 50, 55, 60, 75, 100, 208]),
+    jitter=st.sampled_from([0, 0.3, 0.9]),
+    gaps=st.lists(GAPS, max_size=4),
+    window=st.sampled_from([20, 100, 333]),
+    sizes=st.lists(st.integers(1, 600), min_size=1, max_size=4),
+)
+def test_rates_jitter_and_gaps_are_treated_as_in_a_file(
+    tmp_path_factory, rate, jitter, gaps, window, sizes
+):
+    spans = [(sensor, start, start + length) for sensor, start, length in gaps]
+    times, rows = samples(MOTION, 45, rate, jitter, spans)
+    probe, folder = Probe(window=window, hop=window // 2), tmp_path_factory.mktemp("stream")
+    assert_streams_as_the_file(probe, folder, times, rows, sizes)
+
+
+@pytest.mark.parametrize("sizes", [[3], [999]])
+def test_sensors_at_their_own_rates_that_start_late_and_stop(tmp_path, sizes):
+    times, rows = samples(ALL, 100, 64, 0, [("ppg", -1, 9), ("eda", 40, 55), (None, 70, 71)])
+    for place, every in (slice(0, 3), 2), (7, 16), (8, 128):
+        rows[np.arange(len(rows)) % every > 0, place] = np.nan
+    assert len(assert_streams_as_the_file(Probe(ALL), tmp_path, times, rows, sizes)) > 80
+
+
+@pytest.mark.parametrize("probe", [Probe(long=None), Probe(classes=())])
+def test_repeated_swapped_and_lone_samples(tmp_path, probe):
+    times, rows = samples(MOTION, 60, 50, 0.5, [(None, 0, 9), (None, 30, 31), (None, 31.02, 33)])
+    times[100::50], rows[300] = times[99:-1:50], 1e12
+    times[[700, 704]] = times[[704, 700]]
+    assert assert_streams_as_the_file(probe, tmp_path, times, rows, [1])
+
+
+def test_an_answer_follows_its_window_closely():
+    times, rows = samples(MOTION, 20)
+    predictor = StreamingPredictor(Probe())
+    waits = [
+        time - times[0] - prediction.end
+        for time, row in zip(times, rows, strict=True)
+        for prediction in predictor.push([time], [row])
+        if prediction.end > 6
+    ]
+    assert len(waits) == 13 and max(waits) < 0.65
+
+
+def test_a_run_folder_streams_too(tmp_path):
+    run, (times, rows) = save_run(tmp_path, encoder="none"), samples(("acc",), 20)
+    expected = fedwear.predict(run, write(tmp_path / "r.csv", ("acc",), times, rows))
+    assert_same(streamed(fedwear.stream(run), times, rows, [50]), expected)
+
+
+def test_memory_stays_flat():
+    (times, rows), predictor, held = samples(MOTION, 60), StreamingPredictor(Probe(hop=100)), []
+    tracemalloc.start()
+    for minute in range(8):
+        assert predictor.push(times + 60 * minute, rows)
+        held.append(tracemalloc.get_traced_memory()[0])
+    tracemalloc.stop()
+    assert held[-1] - held[2] < rows.nbytes
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda t, r: (t, r[:, :5]), "row of 6 values"),
+        (lambda t, r: (t * np.nan, r), "time is missing"),
+        (lambda t, r: (t[::-1], r), "older than an earlier"),
+        (lambda t, r: (t[::5], r[::5]), "too low a rate"),
+        (lambda t, r: (t * 1000, r), "too low a rate"),
+        (lambda t, r: (t / 1000, r), "over 2000 rows"),
+        (lambda t, r: (np.zeros(400_000), np.ones((400_000, 6))), "over 2000 rows"),
+        (lambda t, r: (t, r * 9.81), "averages"),
+        (lambda t, r: (t, r - r.mean(0)), "no gravity"),
+        (lambda t, r: (t, r * [1, 1, 1, np.nan, 1, 1]), "gyro, which the model needs"),
+    ],
+)
+def test_unusable_samples_are_refused(change, message):
+    with pytest.raises(InputError, match=message):
+        streamed(StreamingPredictor(Probe()), *change(*samples(MOTION, 8)), [500])
