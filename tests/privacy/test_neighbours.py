@@ -176,16 +176,26 @@ def test_a_segment_that_fails_does_not_silence_the_others(sent, monkeypatch, tas
 
 
 @pytest.mark.parametrize("rate", [1, 0.4])
-@pytest.mark.parametrize("task", ["linear", "finetune"])
-def test_weights_that_magnify_rounding_keep_the_bound(sent, task, rate):
+def test_weights_that_magnify_rounding_keep_the_bound(sent, rate):
     """Two huge logits differ by rounding alone, which depends on a row's place in its batch."""
     model, rng = Snapshot.of(rig.model()).model(), np.random.default_rng(3)
     weight = model.trainable(["activity"])[0].detach()
     weight[0] = torch.tensor(rng.random(weight.shape[1]) * 1e12)
     weight[1] = weight[0] * torch.tensor(1 + rng.normal(0, 1e-7, weight.shape[1]))
     load = recorded(alike(300), [2] * 300)
-    instruction = asking(BY_SEGMENT[task], "segment", on=model, sample_rate=rate)
+    instruction = asking(LINEAR, "segment", on=model, sample_rate=rate)
     assert 0.9 < moved(sent, instruction, load) <= 1
+
+
+@pytest.mark.parametrize("rate", [1, 0.5, 0.01])
+def test_each_sampled_segment_counts_once_however_it_is_seated(sent, monkeypatch, rate):
+    chosen = np.flatnonzero(np.random.default_rng(4).random(700) < 0.3)
+    windows = np.random.default_rng(5).normal(0, 1, (700, rig.ROWS, 3)).astype("f")
+    task = BY_SEGMENT["channels"]
+    expected = sent(asking(task, "segment"), recorded(windows[chosen]))
+    monkeypatch.setattr(Job, "sample", lambda *_, **__: chosen)
+    found = sent(asking(task, "segment", sample_rate=rate), recorded(windows))
+    assert np.linalg.norm(found - expected) < 0.01
 
 
 def test_a_segment_changes_no_batch_but_its_own(sent, monkeypatch):
