@@ -1,4 +1,6 @@
+import re
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 import tomli_w
@@ -68,3 +70,9 @@ def test_a_deeply_nested_file_is_refused(tmp_path):
     (tmp_path / "deep.toml").write_text("a = " + "[" * 100_000)
     with pytest.raises(InputError, match=r"deep\.toml"):
         read_layer(tmp_path / "deep.toml")
+
+
+def test_every_setting_is_in_the_manual():
+    manual = (Path(__file__).parents[2] / "docs" / "settings.md").read_text()
+    shared = re.compile(r"^(privacy\.)?(pretrain|linear|finetune)\.(views\.(?!apply))?")
+    assert [n for n in NAMES if n not in manual and f"`{shared.sub('', n)}`" not in manual] == []
