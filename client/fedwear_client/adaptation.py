@@ -38,9 +38,9 @@ def adapt(model: Model, prepared: Prepared) -> dict[str, int]:
             f"{len(members)}. Label more."
         )
     known, chosen = list(members), np.concatenate(list(members.values()))
-    last = head.layers[-1]
+    *hidden, last = head.layers
     assert isinstance(last, nn.Linear)
-    inputs = head.layers[:-1](head.scaling(examples.inputs(model, chosen)))
+    inputs = nn.Sequential(head.scaling, *hidden)(examples.inputs(model, chosen))
     logits, targets = last(inputs), examples.targets[chosen]
 
     # Aim for the margin that the head usually answers with: heads differ in scale.

@@ -26,6 +26,8 @@ def open_run(
     folder = (out or fresh_folder()).resolve()
     stored = Config.read(folder) if resume and (folder / CONFIG_FILE).exists() else None
     if stored is None:
+        if resume and not chosen:  # With settings, it may have been stopped before it wrote any.
+            raise InputError(f"{folder}: there is no run to resume. Check --out.")
         check_unused(folder)
     return folder, stored, _settings(chosen, stored)
 

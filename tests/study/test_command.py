@@ -90,6 +90,7 @@ def test_a_killed_run_leaves_no_process_and_resumes_to_the_same_model(tmp_path, 
         (["--data", "synthetic", "--config", "none.toml"], "none.toml"),
         (["--data", "synthetic", "--from", "nowhere"], "nowhere"),
         (["--data", "synthetic", "--recipe", "student"], "--from"),
+        (["--resume", "--out", "typo"], "no run to resume"),
         (["--data", "synthetic", "--out", "."], "never overwrites"),
     ],
 )
