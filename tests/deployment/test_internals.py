@@ -3,7 +3,9 @@
 import re
 from importlib.metadata import version
 from pathlib import Path
+from types import SimpleNamespace
 
+from flwr.server.superlink.fleet.vce import vce_api
 from flwr.superlink.routers.fleet.router import router
 
 from fedwear_common.flower import internals
@@ -19,6 +21,16 @@ def test_the_proxy_passes_calls_that_exist_and_none_that_fetches_code():
     served = {route.path.removeprefix(internals.FLEET_PATH) for route in router.routes}
     withheld = {"get-fab", "get-run", "register-node", "unregister-node"}
     assert served == {*internals.FLEET_CALLS} | withheld
+
+
+def test_the_simulation_runtime_can_be_made_to_look_for_messages_sooner(monkeypatch):
+    monkeypatch.setattr(vce_api, "add_messages_to_queue", vce_api.add_messages_to_queue)
+    assert "add_messages_to_queue" in vce_api.run_api.__code__.co_names
+    internals.hasten_simulation()
+    state, pauses = SimpleNamespace(get_message_ins=lambda **_: []), []
+    stop = SimpleNamespace(is_set=lambda: bool(pauses), wait=pauses.append)
+    vce_api.add_messages_to_queue(state, None, {7: 0, 8: 1}, stop)
+    assert pauses == [0.004]
 
 
 def test_no_other_module_goes_beyond_flowers_public_api():

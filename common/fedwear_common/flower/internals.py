@@ -12,6 +12,8 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from threading import Event, Thread
+from types import SimpleNamespace
+from typing import Any
 
 import httpx
 from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
@@ -105,6 +107,26 @@ def submission_times(port: int) -> dict[int, float]:
     with closing(ControlHttpClient(f"http://127.0.0.1:{port}")) as control:
         runs = control.ListRuns(control_pb2.ListRunsRequest(limit=100)).run_dict
     return {key: datetime.fromisoformat(run.pending_at).timestamp() for key, run in runs.items()}
+
+
+def hasten_simulation() -> None:
+    """The simulation runtime looks for new messages every 0.1 s, and a round has two exchanges.
+
+    This takes effect if it is called before Ray has started.
+    """
+    from flwr.server.superlink.fleet.vce import vce_api
+
+    stock = vce_api.add_messages_to_queue
+
+    def hastened(state: Any, queue: Any, nodes_mapping: dict[int, int], f_stop: Event) -> None:
+        # Each look costs a query for every node.
+        pause = 0.002 * len(nodes_mapping)
+        stop: Any = SimpleNamespace(
+            is_set=f_stop.is_set, wait=lambda seconds: f_stop.wait(min(seconds, pause))
+        )
+        stock(state, queue, nodes_mapping, stop)
+
+    vce_api.add_messages_to_queue = hastened
 
 
 @dataclass

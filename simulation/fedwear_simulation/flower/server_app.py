@@ -10,6 +10,7 @@ from flwr.serverapp import Grid, ServerApp
 from rich.console import Console
 
 from fedwear_common.errors import InputError, StudyError
+from fedwear_common.flower.internals import hasten_simulation
 from fedwear_simulation.flower.caller import Caller
 from fedwear_simulation.flower.nodes import Nodes
 from fedwear_simulation.flower.run_config import Choice
@@ -19,6 +20,7 @@ app = ServerApp()
 
 @app.main()
 def main(grid: Grid, context: Context) -> None:
+    hasten_simulation()
     try:
         if caller := Caller.of(context.run_id):
             caller.adopt()
