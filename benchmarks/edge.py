@@ -32,24 +32,25 @@ from fedwear_client.edge.service import SERVICE
 from fedwear_client.recordings.single import prepare_recording
 from fedwear_client.windows import UNLABELLED, Windows
 from fedwear_common.learning.encoders import build_encoder
+from fedwear_common.learning.f1 import f1_scores
 from fedwear_common.signals.sensors import Preparation
 from fedwear_server.run_folder import Config, fold_folder
 from fedwear_simulation.datasets.catalogue import open_dataset
 from fedwear_simulation.datasets.synthetic import Synthetic
 
 ROOT = Path(__file__).parents[1]
-sys.path.append(str(ROOT / "tests"))
-from edge.phone import Phone, chromium, hosting  # noqa: E402
-from edge.specimens import samples, write  # noqa: E402
+sys.path.append(str(ROOT / "tests" / "edge"))
+from phone import Phone, chromium, hosting  # noqa: E402
+from specimens import samples, write  # noqa: E402
 
 FEDWEAR = [sys.executable, "-m", "fedwear"]
 
 
 def weighted_f1(truth: np.ndarray, found: np.ndarray) -> float:
-    hits, actual, called = (
-        np.bincount(labels, minlength=256) for labels in (truth[truth == found], truth, found)
-    )
-    return float((2 * hits / (actual + called).clip(min=1)) @ actual / len(truth))
+    size = max(truth.max(), found.max()) + 1
+    counts = np.zeros((size + 1, size), int)
+    np.add.at(counts, (truth, found), 1)
+    return f1_scores(counts)[0]
 
 
 def seconds_to_predict(command: list[str], bundle: Path, scratch: Path) -> float:

@@ -55,13 +55,6 @@ def _nanmedian(values: Tensor, dim: int, keepdim: bool = False) -> tuple[Tensor,
     return ordered.where(middle, 0).sum(dim, keepdim), None
 
 
-def _roll(values: Tensor, shifts: list[int], dims: list[int]) -> Tensor:
-    """All rolls of one signal share its doubled copy."""
-    (shift,), (dim,) = shifts, dims
-    size = values.shape[dim]
-    return torch.cat([values, values], dim).narrow(dim, -shift % size, size)
-
-
 def _index(values: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
     """Lists of positions along neighbouring axes."""
     lists = {dim: index for dim, index in enumerate(indices) if index is not None}
@@ -97,11 +90,9 @@ DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "nansum": lambda x, *how: x.where(x == x, 0).sum(*how),
     "ne": lambda left, right: (left == right).logical_not(),
     "pow": _pow,
-    "roll": _roll,
     "rsub": lambda x, number: torch.tensor(number) - x,
     "select": lambda x, dim, index: x.narrow(dim, index, 1).squeeze(dim),
     "sort": lambda x, dim=-1, descending=False: x.topk(x.shape[dim], dim, descending),
-    "stack": lambda parts, dim=0: torch.cat([part.unsqueeze(dim) for part in parts], dim),
     "std": _std,
     "sum": lambda x, *how: x.float().sum(*how) if x.dtype == torch.bool else None,
     "t": lambda x: x.transpose(0, -1),

@@ -25,6 +25,7 @@ class Value:
     name: str
     shape: Shape
     axes: Axes
+    rolled: "tuple[Value, int] | None" = None  # What it is a roll of, and by how much.
 
     @classmethod
     def of(cls, name: str, shape: Sequence[int], axes: Sequence[int | None]) -> "Value":

@@ -4,6 +4,7 @@ An argument that depends on the window is a `Value`; any other is a constant.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from math import pi, prod
 from typing import Any
@@ -87,11 +88,45 @@ def index_select(graph: Graph, shape: Shape, value: Value, dim: int, index: Tens
     return Value.of(graph.node("Gather", name, indices, axis=place), shape, axes)
 
 
+def _rolls(graph: Graph, shape: Shape, value: Value, shifts: Sequence[int]) -> Value:
+    """(..., time) to its rolls, (..., shifts, time). The runtime works out the indices as it loads."""
+    *outer, length = value.shape
+    rows, flat = prod(outer), (prod(outer), len(shifts) * length)
+    starts = graph.constant([[[-shift % length] for shift in shifts]] * rows, np.int64)
+    steps = graph.node("Range", *(graph.constant(n, np.int64) for n in (0, length, 1)))
+    indices = graph.node("Mod", graph.node("Add", starts, steps), graph.integers(length))
+    source = graph.arrange(view(graph, (rows, length), value), (0, 1))
+    indices = graph.reshape(indices, (rows, len(shifts), length), flat)
+    name = graph.node("GatherElements", source, indices, axis=1)
+    long = [axis for axis, size in enumerate(shape) if size > 1]
+    return Value.of(graph.reshape(name, flat, tuple(shape[axis] for axis in long)), shape, long)
+
+
+def roll(graph: Graph, shape: Shape, value: Value, shifts: list[int], dims: list[int]) -> Value:
+    if [dim % len(shape) for dim in dims] != [len(shape) - 1]:
+        raise NotImplementedError("roll along any axis but the last")
+    return replace(_rolls(graph, shape, value, shifts), rolled=(value, shifts[0]))
+
+
+def stack(graph: Graph, shape: Shape, parts: Sequence[Value | Tensor], dim: int = 0) -> Value:
+    """Rolls of one signal take a single node."""
+    dim, found = dim % len(shape), [p.rolled for p in parts if isinstance(p, Value) and p.rolled]
+    if len(found) == len(parts) and len({v for v, _ in found}) == 1 and dim == len(shape) - 2:
+        return _rolls(graph, shape, found[0][0], [shift for _, shift in found])
+    one = (*shape[:dim], 1, *shape[dim + 1 :])
+    return cat(
+        graph,
+        shape,
+        [view(graph, one, p) if isinstance(p, Value) else p.view(one) for p in parts],
+        dim,
+    )
+
+
 def cat(graph: Graph, shape: Shape, parts: Sequence[Value | Tensor], dim: int = 0) -> Value:
     parts, rank = [part for part in parts if prod(part.shape)], len(shape)
     if len(parts) == 1 and isinstance(parts[0], Value):
         return parts[0]
-    axes = _with(_leading(parts, rank), [dim % rank])
+    axes = (0, 1) if rank == 2 and shape[0] == 1 else _with(_leading(parts, rank), [dim % rank])
     names = [_operand(graph, part, axes, rank, exact=True) for part in parts]
     return Value.of(graph.node("Concat", *names, axis=axes.index(dim % rank)), shape, axes)
 
@@ -241,7 +276,9 @@ OPERATORS: dict[str, Callable[..., Value]] = {
     "mm": mm,
     "native_layer_norm": layer_norm,
     "permute": permute,
+    "roll": roll,
     "slice": slice_,
+    "stack": stack,
     "sum": partial(reduce, "ReduceSum"),
     "topk": topk,
 }

@@ -54,6 +54,7 @@ class Session:
     def __init__(self, content: bytes) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 3
+        options.enable_mem_reuse = False  # With tensors this small it costs more than it saves.
         self._session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
 
     def __call__(self, windows: Array) -> Array:

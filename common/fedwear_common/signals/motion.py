@@ -48,8 +48,8 @@ def _band_power(along: Tensor, across: Tensor, rate: float) -> Tensor:
 
 
 def _delayed(signal: Tensor, seconds: tuple[float, ...], rate: float) -> Tensor:
-    """(windows, time) to (windows, delays, time)."""
-    return torch.stack([signal.roll(round(delay * rate), 1) for delay in seconds], 1)
+    """(..., time) to (..., delays, time)."""
+    return torch.stack([signal.roll(round(delay * rate), -1) for delay in seconds], -2)
 
 
 def acceleration(acc: Tensor, rate: float, *, rich: bool) -> list[Tensor]:
@@ -88,14 +88,12 @@ def acceleration(acc: Tensor, rate: float, *, rich: bool) -> list[Tensor]:
 def _waveform(shapes: Tensor, rate: float) -> list[Tensor]:
     """How lopsided the steps are, in level and in time: stairs up differ from stairs down."""
     ranks = [round(quantile * (shapes.shape[2] - 1)) for quantile in _QUANTILES]
-    changes = [
-        shapes[:, row, None] - _delayed(shapes[:, row], (0.02, 0.06, 0.12, 0.24), rate)
-        for row in (0, 2)
-    ]
+    upright = shapes[:, ::2]
+    changes = upright[:, :, None] - _delayed(upright, (0.02, 0.06, 0.12, 0.24), rate)
     return [
         shapes.square().square().mean(2).log1p() / 2,
-        shapes[:, ::2].sort(2).values[:, :, ranks] / 2,
-        *(((change**3).mean(2) / 4).tanh() for change in changes),
+        upright.sort(2).values[:, :, ranks] / 2,
+        ((changes**3).mean(3) / 4).tanh(),
     ]
 
 
