@@ -1,6 +1,7 @@
 """The study of `fedwear simulate`, with Flower carrying its messages."""
 
 import logging
+import os
 import sys
 from concurrent.futures import Future
 from threading import Thread
@@ -21,6 +22,8 @@ app = ServerApp()
 @app.main()
 def main(grid: Grid, context: Context) -> None:
     hasten_simulation()
+    # Ray is yet to start. It would run the workers at a low priority, behind any other program.
+    os.environ.setdefault("RAY_worker_niceness", "0")
     try:
         if caller := Caller.of(context.run_id):
             caller.adopt()

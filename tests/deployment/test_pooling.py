@@ -1,0 +1,17 @@
+from statistics import mean
+
+import pytest
+
+from fedwear import simulate
+from fedwear_server.federation import Federation
+
+
+def test_without_noise_a_pooled_score_is_the_mean_of_the_subjects_own(tmp_path, monkeypatch):
+    monkeypatch.setattr(Federation, "pooling", lambda _, subjects: tuple(subjects))
+    settings = ["pretrain.rounds=0", "finetune.rounds=0", "model.encoder=none"]
+    metrics = simulate("synthetic:6", tmp_path, test_subjects="4,5,6", settings=settings).metrics
+    scores = [own.f1_weighted for own in metrics.tasks.activity.per_subject.values()]
+    shares = [e.mae / (e.mae + e.baseline_mae) for e in metrics.tasks.fatigue.per_subject.values()]
+    assert metrics.pooled["activity"].mean == pytest.approx(mean(scores), abs=1e-5)
+    assert metrics.pooled["fatigue"].mean == pytest.approx(mean(shares), abs=1e-5)
+    assert "mean over 3 test devices" in (tmp_path / "report.html").read_text()
