@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 def open_model(path: str | Path, *, int8: bool = False) -> Predictor:
     """A bundle, which needs no torch, or a run folder."""
+    if not Path(path).exists():
+        raise InputError(f"{path}: there is no model. Name a run folder or a bundle.")
     model: Predictor
     if int8 or (Path(path) / MANIFEST_FILE).exists():
         model = Bundle(path, "int8" if int8 else "float")

@@ -18,7 +18,7 @@ _MEMBERS = {
     "package/dist/ort.wasm.bundle.min.mjs": "ort.js",
     "package/dist/ort-wasm-simd-threaded.wasm": "ort.wasm",
 }
-_TIMEOUT_SECONDS = 300
+_TIMEOUT_SECONDS = 180
 
 
 class Unavailable(Exception):

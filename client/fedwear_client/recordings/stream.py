@@ -81,7 +81,7 @@ class Series(ABC):
         first = self.excerpt[0][0]
         times = self.between(first, first + LONGEST_OPENING, values=False)[0]
         step = typical_step(times[times <= opening_end(times)])
-        return step if abs(step * self.rate / SECOND - 1) < 0.1 else SECOND / self.rate
+        return step if 1 / 1.5 < step * self.rate / SECOND < 1.5 else SECOND / self.rate
 
     @property
     def gap(self) -> float:
