@@ -89,7 +89,7 @@ def index_select(graph: Graph, shape: Shape, value: Value, dim: int, index: Tens
 
 
 def _rolls(graph: Graph, shape: Shape, value: Value, shifts: Sequence[int]) -> Value:
-    """(..., time) to its rolls, (..., shifts, time). The runtime works out the indices as it loads."""
+    """(..., time) to its rolls, (..., shifts, time). The runtime computes the indices once."""
     *outer, length = value.shape
     rows, flat = prod(outer), (prod(outer), len(shifts) * length)
     starts = graph.constant([[[-shift % length] for shift in shifts]] * rows, np.int64)

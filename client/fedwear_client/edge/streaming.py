@@ -180,11 +180,8 @@ class StreamingPredictor:
         self, series: dict[SensorName, Recent], origin: float, known: float
     ) -> Iterator[Prediction]:
         """`known` counts rows."""
-        contract, length, ragged = (
-            self._contract,
-            self._length,
-            RAGGED_SECONDS * self._contract.rate,
-        )
+        contract, length = self._contract, self._length
+        ragged = RAGGED_SECONDS * contract.rate
         parts = {s: [series[s]] if s in series else [] for s in contract.sensors}
         upcoming = known + length
         for found in alignment.find_stretches(parts, origin, contract.rate):
@@ -204,9 +201,8 @@ class StreamingPredictor:
                 if len(contract.tasks) > 1:
                     size = contract.framing("fatigue")[0]
                     if (long := (first + length - stretch.first) // size - 1) > progress.long:
-                        score = self._ask(
-                            "fatigue", series, origin, stretch, stretch.first + long * size
-                        )
+                        row = stretch.first + long * size
+                        score = self._ask("fatigue", series, origin, stretch, row)
                         progress.long, progress.fatigue = long, float(score)
                 answer = self._ask(contract.tasks[0], series, origin, stretch, first)
                 start = stretch.first / contract.rate + (first - stretch.first) / contract.rate
