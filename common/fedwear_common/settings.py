@@ -113,7 +113,7 @@ class Linear(Training):
     """With `method = "closed"`, only `ridge` applies."""
 
     method: Literal["closed", "sgd"] = "closed"
-    ridge: Positive = 0.3
+    ridge: Positive = 0.03
     rounds: Rounds = 50
     batch: int = Field(default=200, ge=2, le=8192)
     optimiser: Literal["adam", "sgd"] = "sgd"

@@ -3,7 +3,7 @@
 Each takes torch's own arguments. One that returns None leaves the operator as it is.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from math import prod
 from typing import Any
 
@@ -55,15 +55,6 @@ def _nanmedian(values: Tensor, dim: int, keepdim: bool = False) -> tuple[Tensor,
     return ordered.where(middle, 0).sum(dim, keepdim), None
 
 
-def _index(values: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
-    """Lists of positions along neighbouring axes."""
-    lists = {dim: index for dim, index in enumerate(indices) if index is not None}
-    flat = torch.tensor(0)
-    for dim, index in lists.items():
-        flat = flat * values.shape[dim] + index
-    return values.flatten(min(lists), max(lists)).index_select(min(lists), flat)
-
-
 def _transpose(values: Tensor, first: int, second: int) -> Tensor:
     dims = list(range(values.ndim))
     dims[first], dims[second] = dims[second], dims[first]
@@ -80,7 +71,6 @@ DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "_fft_r2c": _rfft,
     "bmm": lambda left, right: torch.stack([a @ b for a, b in zip(left, right, strict=True)]),
     "expand": lambda x, size: x.view(size) if list(x.shape) == size else x * torch.ones(size),
-    "index": _index,
     "linalg_vector_norm": _norm,
     "log1p": lambda x: (x + 1).log(),
     "mul": lambda left, right: left & right if left.dtype == torch.bool else None,

@@ -82,12 +82,6 @@ def slice_(graph: Graph, shape: Shape, value: Value, dim: int = 0, *bounds: int 
     return Value.of(graph.node("Slice", name, *map(graph.integers, numbers)), shape, axes)
 
 
-def index_select(graph: Graph, shape: Shape, value: Value, dim: int, index: Tensor) -> Value:
-    name, place, axes = _along(graph, value, dim)
-    indices = graph.constant(index, np.int32)
-    return Value.of(graph.node("Gather", name, indices, axis=place), shape, axes)
-
-
 def _rolls(graph: Graph, shape: Shape, value: Value, shifts: Sequence[int]) -> Value:
     """(..., time) to its rolls, (..., shifts, time). The runtime computes the indices once."""
     *outer, length = value.shape
@@ -190,8 +184,7 @@ def convolution(
     return Value.of(name, shape, _SIGNAL)
 
 
-def pool(
-    kind: str,
+def max_pool(
     graph: Graph,
     shape: Shape,
     value: Value,
@@ -202,11 +195,11 @@ def pool(
 ) -> Value:
     length, step, before = value.shape[-1], (stride or kernel)[-1], padding[-1]
     if kernel[-1] == length and not before:
-        return reduce("ReduceMax" if kind == "MaxPool" else "ReduceMean", graph, shape, value, [-1])
+        return reduce("ReduceMax", graph, shape, value, [-1])
     after = max((shape[-1] - 1) * step + kernel[-1] - length - before, 0)
     axes = _SIGNAL if len(shape) == 4 else (None, 0, 2)
     sizes = {"kernel_shape": kernel[-1:], "strides": [step], "pads": [before, after]}
-    return Value.of(graph.node(kind, graph.arrange(value, axes), **sizes), shape, axes)  # type: ignore[arg-type]
+    return Value.of(graph.node("MaxPool", graph.arrange(value, axes), **sizes), shape, axes)  # type: ignore[arg-type]
 
 
 def layer_norm(graph: Graph, shape: Shape, value: Value, *how: Any) -> Value:
@@ -267,11 +260,9 @@ OPERATORS: dict[str, Callable[..., Value]] = {
     "_softmax": softmax,
     "_to_copy": as_float,
     "addmm": addmm,
-    "avg_pool2d": partial(pool, "AveragePool"),
     "cat": cat,
     "convolution": convolution,
-    "index_select": index_select,
-    "max_pool2d_with_indices": partial(pool, "MaxPool"),
+    "max_pool2d_with_indices": max_pool,
     "mean": partial(reduce, "ReduceMean"),
     "mm": mm,
     "native_layer_norm": layer_norm,

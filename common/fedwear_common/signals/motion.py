@@ -13,7 +13,6 @@ from torch.nn import functional
 
 _BAND_CENTRES = (0.5, 0.8, 1.15, 1.5, 1.85, 2.25, 2.8, 3.6, 5, 7, 11, 18)  # Hz
 _STILL = 0.03  # g. Keeps sensor noise from being normalised into a gait.
-_QUANTILES = (0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 0.97)
 
 
 def length(vectors: Tensor) -> Tensor:
@@ -69,56 +68,38 @@ def acceleration(acc: Tensor, rate: float, *, rich: bool) -> list[Tensor]:
     compact = [0.75 * stillness * down[:, 0].abs(), bands - vigour, vigour, skew[:, 0]]
     if not rich:
         return compact
-    half = acc.shape[1] // 2
     return [
         compact[0],
         down.abs(),
         bands,
         spread.sqrt(),
         skew,
-        motion.square().mean(1) ** 0.25,
         (power / (power.sum(2, keepdim=True) + 1e-3)).sqrt(),
-        (acc[:, half:].mean(1) - acc[:, :half].mean(1)).tanh(),
-        *_waveform(shapes, rate),
-        *_coupling(shapes, horizontal, rate),
-        *_tilt(acc, down, rate),
+        _leaning(acc),
+        *_waveform(shapes[:, ::2], rate),
     ]
+
+
+def _leaning(acc: Tensor) -> Tensor:
+    """How each axis tips between the first quarter and the last, whichever end of it is up."""
+    quarter = acc.shape[1] // 4
+    ends = torch.stack([acc[:, :quarter].mean(1), acc[:, -quarter:].mean(1)], 1)
+    first, last = functional.normalize(ends, dim=2).abs().unbind(1)
+    return last - first
 
 
 def _waveform(shapes: Tensor, rate: float) -> list[Tensor]:
-    """How lopsided the steps are, in level and in time: stairs up differ from stairs down."""
-    ranks = [round(quantile * (shapes.shape[2] - 1)) for quantile in _QUANTILES]
-    upright = shapes[:, ::2]
-    changes = upright[:, :, None] - _delayed(upright, (0.02, 0.06, 0.12, 0.24), rate)
-    return [
-        shapes.square().square().mean(2).log1p() / 2,
-        upright.sort(2).values[:, :, ranks] / 2,
-        ((changes**3).mean(3) / 4).tanh(),
-    ]
+    """How lopsided the steps are in time: stairs up differ from stairs down.
 
-
-def _coupling(shapes: Tensor, horizontal: Tensor, rate: float) -> list[Tensor]:
-    """How horizontal motion leads or follows vertical motion, whichever way the device faces."""
-    samples = shapes.shape[2]
-    vertical, sway, total = shapes.unbind(1)
+    `shapes` is (windows, 2, time): the standardised vertical motion, and the total.
+    """
+    changes = shapes[:, :, None] - _delayed(shapes, (0.02, 0.06, 0.12, 0.24), rate)
+    vertical, total = shapes.unbind(1)
     delays = (-0.32, -0.22, -0.14, -0.08, -0.04, 0.0, 0.04, 0.08, 0.14, 0.22, 0.32)
-    size = horizontal.square().sum(2).mean(1).sqrt()[:, None, None] + _STILL
-    lagged = _delayed(vertical, (-0.24, -0.12, -0.06, 0.0, 0.06, 0.12, 0.24), rate)
-    directions = lagged @ (horizontal / size) / samples
-    rows, columns = torch.triu_indices(directions.shape[1], directions.shape[1])
-    angles = (directions @ directions.mT)[:, rows, columns]
     return [
-        _delayed(sway, delays, rate) @ vertical[..., None] / samples,
-        _delayed(vertical - total, delays, rate) @ total[..., None] / samples,
-        angles.sign() * angles.abs().sqrt(),
+        ((changes**3).mean(3) / 4).tanh(),
+        _delayed(vertical - total, delays, rate) @ total[..., None] / shapes.shape[2],
     ]
-
-
-def _tilt(acc: Tensor, down: Tensor, rate: float) -> list[Tensor]:
-    """How far the device swings."""
-    width = min(acc.shape[1], round(0.26 * rate))
-    pointing = functional.normalize(functional.avg_pool1d(acc.mT, width, max(1, width // 3)), dim=1)
-    return [pointing.std(2, correction=0).sqrt(), (1 - down @ pointing).relu().mean(2) ** 0.25]
 
 
 def rotation(gyro: Tensor, acc: Tensor | None, rate: float, *, rich: bool) -> list[Tensor]:
