@@ -47,9 +47,9 @@ def adapt(model: Model, prepared: Prepared) -> dict[str, int]:
     lead = (logits.amax(1) - logits.mean(1)).mean() * head.outputs / (head.outputs - 1)
     wanted = (lead.clamp(min=1) * functional.one_hot(targets, head.outputs) - logits)[:, known]
     wanted = (wanted - wanted.mean(1, keepdim=True)).double()
-    rows = functional.pad(inputs, (0, 1), value=1).double()
-    weighted = rows.T / (targets.bincount()[targets] * len(known))  # Each class counts the same.
-    gram = weighted @ rows
+    design = functional.pad(inputs, (0, 1), value=1).double()
+    weighted = design.T / (targets.bincount()[targets] * len(known))  # Each class counts the same.
+    gram = weighted @ design
     change = torch.linalg.solve(
         gram + _CAUTION * gram.trace() * torch.eye(len(gram)), weighted @ wanted
     )

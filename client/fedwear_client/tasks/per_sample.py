@@ -5,8 +5,10 @@ convolutions slowly. Here the backward pass stops at the layers' outputs, and a 
 handed to Opacus as the linear layer that it is on patches.
 """
 
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import Any
 
 import torch
 from opacus.grad_sample import compute_linear_grad_sample
@@ -18,6 +20,25 @@ from fedwear_common.learning.encoders import Depthwise, TimeConv
 # glibc keeps freed memory only up to twice the largest block that it has seen freed, of at most
 # 32 MiB. Showing it such a block saves faulting every batch's gradients in afresh.
 torch.empty(2**25 - 2**16, dtype=torch.uint8)
+
+
+@contextmanager
+def _products_in(precision: str) -> Iterator[None]:
+    products: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    before, products.fp32_precision = products.fp32_precision, precision
+    try:
+        yield
+    finally:
+        products.fp32_precision = before
+
+
+@cache
+def _fastest_exact_precision() -> str:
+    """Allowing bf16 is torch's only way to send float32 products to oneDNN, which is twice as fast
+    as MKL on AMD. Most processors then still compute in float32; one that rounds is not asked."""
+    probe = torch.full((8, 64, 64), 1 + 2**-12)
+    with _products_in("bf16"):
+        return "bf16" if (probe.mT @ probe > 64).all() else "ieee"
 
 
 def per_sample_gradients(
@@ -41,5 +62,6 @@ def per_sample_gradients(
             gradients[layer.weight] = (patches * backprop[..., None]).sum(1)
         else:
             patches = layer.patches(inputs).contiguous() if isinstance(layer, TimeConv) else inputs
-            gradients.update(compute_linear_grad_sample(layer, [patches], backprop))
+            with _products_in(_fastest_exact_precision()):
+                gradients.update(compute_linear_grad_sample(layer, [patches], backprop))
     return [gradients[weight].flatten(1) for weight in weights]
