@@ -39,7 +39,7 @@ def model(sensors=("acc",), window=200, rate=50, classes=CLASSES, fatigue=None, 
         if task == "activity":
             labels = torch.tensor(windows.activities(CLASSES)[chosen])
             targets = (labels[:, None] == torch.arange(len(classes))).float()
-            ridge = seen.T @ seen + 30 * torch.eye(seen.shape[1])
+            ridge = seen.T @ seen + 100 * torch.eye(seen.shape[1])
             last.weight[:] = 6 * torch.linalg.solve(ridge, seen.T @ targets).T
     return built
 
