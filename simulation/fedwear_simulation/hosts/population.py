@@ -15,6 +15,7 @@ from fedwear_client.device import Device
 from fedwear_client.ledger import Ledger
 from fedwear_client.policy import Policy
 from fedwear_common.errors import InputError
+from fedwear_common.privacy.events import Event
 from fedwear_common.record import Record
 from fedwear_common.secure_sum.roster import Roster, public_identity
 from fedwear_server.checkpoint import CHECKPOINT_FILE
@@ -96,8 +97,14 @@ def _enrol(devices: Path, design: Design, policy: Policy) -> None:
     draft.mkdir(mode=0o700)
     (draft / _SECRET).write_bytes(os.urandom(32))
     policy.write(draft / "policy.toml")
+    # Making a ledger waits on the disk, so alike ones are copies. A first charge syncs its file.
+    made: dict[tuple[Event, ...], Path] = {}
     for subject in design.split.train:
-        Ledger.create(_ledger_path(draft, subject), design.inherited.get(subject, ()))
+        path, carried = _ledger_path(draft, subject), design.inherited.get(subject, ())
+        if carried in made:
+            shutil.copy(made[carried], path)
+        else:
+            made[carried] = Ledger.create(path, carried).path
     draft.rename(devices)
 
 
