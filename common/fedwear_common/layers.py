@@ -14,6 +14,9 @@ from fedwear_common.settings import Settings
 
 _LARGEST_FILE = 2**24
 _DEEPEST = 8
+_HELD_OUT = {"data.test_subjects", "data.folds"}
+_KIND = ("recipe", "privacy.epsilon", "privacy.unit")
+_DECIDING = (*_KIND, "privacy.shares.")  # The settings that choose the others' defaults.
 
 
 def dotted(table: Mapping[str, object], prefix: str = "") -> dict[str, object]:
@@ -29,16 +32,28 @@ def dotted(table: Mapping[str, object], prefix: str = "") -> dict[str, object]:
     return flat
 
 
-def read_layer(path: Path) -> Layer:
-    """A study's TOML file. A run's own `config.toml` will do: its `[run]` table is passed over."""
+def read_layer(path: Path, above: Layer | None = None) -> Layer:
+    """A study's TOML file, or a run's own `config.toml`, less what `above` displaces."""
     try:
         if path.stat().st_size > _LARGEST_FILE:
             raise ValueError("it is larger than 16 MB")
         table = tomllib.loads(path.read_text("utf-8-sig"))
     except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"{path}: {error}. Name a TOML file of settings.") from error
-    table.pop("run", None)
-    return dotted(table)
+    of_run, above = table.pop("run", None), above or {}
+    layer = dotted(table)
+    displaced = _HELD_OUT if above.keys() & _HELD_OUT else set()
+    if of_run:
+        displaced = displaced | _former_defaults(layer, above)
+    return {name: value for name, value in layer.items() if name not in displaced}
+
+
+def _former_defaults(layer: Layer, above: Layer) -> set[str]:
+    """A run's file spells out its recipe's defaults. They would mute another recipe or a budget."""
+    kind = {name: layer[name] for name in _KIND if name in layer}
+    changed = kind | {name: value for name, value in above.items() if name.startswith(_DECIDING)}
+    own, before, now = (dotted(resolve(each).model_dump()) for each in (layer, kind, changed))
+    return {name for name in layer if own[name] == before[name] != now[name]}
 
 
 def parse_assignment(text: str) -> Layer:
@@ -80,8 +95,7 @@ def resolve(chosen: Layer, beneath: Layer | None = None) -> Settings:
     """`chosen` is what the user said. Beneath it lie, in order: the recipe, the defaults of a
     private study, and `beneath`."""
     defaults = dotted(Settings().model_dump())
-    deciding = ("recipe", "privacy.epsilon", "privacy.unit", "privacy.shares.")
-    said = _validate({k: v for k, v in chosen.items() if k.startswith(deciding)})
+    said = _validate({k: v for k, v in chosen.items() if k.startswith(_DECIDING)})
     layer, privacy = defaults | dict(RECIPES[said.recipe]), said.privacy
     if privacy.epsilon:
         layer |= PRIVATE[privacy.unit]

@@ -29,7 +29,7 @@ def chosen_settings(
     overrides: Mapping[str, object] | Iterable[str] = (),
 ) -> Layer:
     """A file, then overrides (a mapping, or `key=value` texts), then the options that are set."""
-    layer = dict(read_layer(Path(config))) if config else {}
+    layer: dict[str, object] = {}
     if isinstance(overrides, Mapping):
         layer |= dotted(overrides)
     else:
@@ -38,4 +38,4 @@ def chosen_settings(
     for name, value in options.items():
         if value is not None:
             layer[OPTIONS[name]] = str(value) if isinstance(value, Path) else value
-    return layer
+    return dict(read_layer(Path(config), layer)) | layer if config else layer

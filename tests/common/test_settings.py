@@ -76,3 +76,19 @@ def test_every_setting_is_in_the_manual():
     manual = (Path(__file__).parents[2] / "docs" / "settings.md").read_text()
     shared = re.compile(r"^(privacy\.)?(pretrain|linear|finetune)\.(views\.(?!apply))?")
     assert [n for n in NAMES if n not in manual and f"`{shared.sub('', n)}`" not in manual] == []
+
+
+@pytest.mark.parametrize(
+    "flags", [{}, {"epsilon": 8}, {"epsilon": 8, "unit": "segment"}, {"recipe": "paper"}]
+)
+def test_a_runs_own_file_takes_the_defaults_of_a_new_recipe_or_budget(tmp_path, flags):
+    typed = ["pretrain.rounds=3", "data.sensors=acc"]
+    table = resolve(chosen_settings({}, None, typed)).model_dump(exclude_none=True)
+    (file := tmp_path / "config.toml").write_text(tomli_w.dumps(table | {"run": {"format": 1}}))
+    assert resolve(chosen_settings(flags, file)) == resolve(chosen_settings(flags, None, typed))
+
+
+def test_folds_displace_a_files_test_subjects(tmp_path):
+    (file := tmp_path / "study.toml").write_text("data.test_subjects = [1, 2]")
+    data = resolve(chosen_settings({"folds": 3}, file)).data
+    assert (data.folds, data.test_subjects) == (3, None)
