@@ -2,7 +2,9 @@
 
 from typing import Annotated, Literal
 
+import torch
 from pydantic import Field
+from torch import Tensor
 
 from fedwear_common.learning.model import Model, Part, Snapshot
 from fedwear_common.record import Record
@@ -131,6 +133,13 @@ class Evaluate(Record):
         classes = len(model.spec.contract.classes)
         fatigue = len(FATIGUE_TOTALS) + len(FATIGUE_CALLS)
         return (classes + 1) * classes if self.of == "activity" else fatigue
+
+    def scales(self, model: Model) -> Tensor:
+        """What each value is sent times, so that errors on any scale fit the sum's grid."""
+        scales = torch.ones(self.dimension(model), dtype=torch.float64)
+        if self.of == "fatigue":
+            scales[1 : len(FATIGUE_TOTALS)] = float(model.scores.scale) ** scales.new([1, 2, 1, 2])
+        return scales
 
 
 class Score(Record):

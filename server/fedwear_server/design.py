@@ -126,7 +126,7 @@ class Design:
         if contract.classes and not Model.initial(self.spec, 0).heads["activity"].width:
             raise InputError(
                 "The activity head has no inputs. Add acc or gyro, an encoder, or "
-                'model.features = "rich".'
+                'model.features = "rich", or set data.tasks=fatigue.'
             )
 
     def _check_privacy(self) -> None:

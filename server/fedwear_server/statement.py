@@ -35,6 +35,7 @@ class Statement(Record):
     """Every epsilon is the largest over subjects. Without DP, all but `secure_sum` is unset.
 
     Attributes:
+        personal: The model was adapted to one person, on their device.
         other_views: The same events priced for another adversary or a longer stretch: `local`,
             and for segments `minute`, `hour` and `subject`. None: too large to mean anything.
         epsilon_all_folds: For releasing every fold's model. `epsilon` is for releasing one, and
@@ -44,6 +45,7 @@ class Statement(Record):
     format: Literal[1] = 1
     synthetic: bool = False
     secure_sum: bool = True
+    personal: bool = False
     unit: Unit | None = None
     trust: Trust | None = None
     delta: float | None = None

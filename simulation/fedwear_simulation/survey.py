@@ -11,7 +11,7 @@ import numpy as np
 
 from fedwear_client.recordings.prepared import Prepared
 from fedwear_common.errors import InputError
-from fedwear_common.settings import Settings, TaskName
+from fedwear_common.settings import Fatigue, Settings, TaskName
 from fedwear_common.signals.sensors import SENSORS, Preparation, SensorName
 from fedwear_simulation.datasets.dataset import Dataset
 from fedwear_simulation.hosts.pool import cores
@@ -46,11 +46,14 @@ def fill_in(settings: Settings, dataset: Dataset, train: Sequence[str]) -> Setti
         preparation = Preparation(sensors=sensors, rate=data.rate)
         read_everyone(dataset, train, preparation)
         lengths: defaultdict[str, list[float]] = defaultdict(list)
-        found["fatigue"] = False
+        scores: set[float] = set()
         for subject in train:
             prepared = dataset.load(subject, preparation)
-            found["fatigue"] = found["fatigue"] or len(prepared.fatigue.value)
+            scores.update(np.unique(prepared.fatigue.value).tolist())
             _note_lengths(prepared, data.rate, lengths)
+        found["fatigue"] = scores
+        if scores and (data.tasks is None or "fatigue" in data.tasks):
+            _check_scores(min(scores), max(scores), settings.fatigue, dataset.location)
         if not classes and len(lengths) > _MOST_CLASSES:
             raise InputError(
                 f"{dataset.location}: it has {len(lengths)} activities, and the limit is "
@@ -103,6 +106,19 @@ def _require_public(
             "Under DP, the window, the classes and the range of scores may not be read from the "
             f"data. Add --set {' and --set '.join(needed)}."
         )
+
+
+def _check_scores(low: float, high: float, fatigue: Fatigue, location: str) -> None:
+    """Each of these would train, and then report a score that means nothing."""
+    said = f"{location}: the training subjects' fatigue scores run from {low:g} to {high:g}"
+    if low == high:
+        raise InputError(
+            f"{said}, so there is nothing to learn. Check the labels, or set data.tasks without it."
+        )
+    if fatigue.cutoff is not None and not low < fatigue.cutoff <= high:
+        raise InputError(f"{said}, all on one side of fatigue.cutoff. Choose one between them.")
+    if fatigue.range and not fatigue.range[0] <= low < high <= fatigue.range[1]:
+        raise InputError(f"{said}, beyond fatigue.range. Correct the labels or the range.")
 
 
 def _note_lengths(prepared: Prepared, rate: float, lengths: defaultdict[str, list[float]]) -> None:

@@ -195,3 +195,9 @@ def test_one_bad_round_is_asked_again_and_changes_nothing(study, usual, fault):
         return carry
 
     assert weights(study(through=faulty)) == weights(usual)
+
+
+def test_classes_that_miss_the_labels_are_pointed_out(study, usual):
+    results = study({"data.classes": "walking,sit", "pretrain.rounds": 0, "finetune.rounds": 0})
+    assert "has no class for" in (results.folder / "report.html").read_text()
+    assert "has no class for" not in (usual.folder / "report.html").read_text()

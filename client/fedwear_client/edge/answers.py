@@ -85,4 +85,6 @@ def write_csv(rows: Iterable[Prediction], contract: Contract, out: TextIO) -> No
 def _cell(value: float | str) -> float | str:
     if isinstance(value, str):  # A spreadsheet would run a class name that starts like a formula.
         return f"'{value}" if value.startswith(tuple("=+-@\t\r")) else value
+    if abs(value) < 0.1:  # Fatigue may be on a small scale.
+        return float(f"{value:.3g}")
     return "" if np.isnan(value) else round(value, 3)

@@ -29,7 +29,7 @@ def _errors(truth: Tensor, answers: Tensor, baseline: float) -> Tensor:
     return torch.stack(totals + calls).sum(1)
 
 
-def evaluate(task: Evaluate, job: Job) -> Units:
+def _totals(task: Evaluate, job: Job) -> Tensor:
     model, examples = job.model, job.examples(task.of)
     total = torch.zeros(task.dimension(model), dtype=torch.float64)
     for chunk in chunks(np.flatnonzero(examples.classes != UNLABELLED), 4096):
@@ -38,12 +38,16 @@ def evaluate(task: Evaluate, job: Job) -> Units:
             total += _confusion(examples.targets[chunk], answers)
         else:
             total += _errors(examples.targets[chunk], answers, float(model.scores.centre))
-    yield whole(total)
+    return total
+
+
+def evaluate(task: Evaluate, job: Job) -> Units:
+    yield whole(_totals(task, job) * task.scales(job.model))
 
 
 def own_scores(task: Evaluate, job: Job) -> dict[str, float]:
     """Empty without labels."""
-    [[[total]]] = evaluate(task, job)
+    total = _totals(task, job)
     if not total.any():
         return {}
     if task.of == "activity":

@@ -17,14 +17,14 @@ from fedwear_common.tasks import Gram, LabelCounts, LeaveOut, Moments
 def _values(task: Moments, model: Model, examples: Examples, at: Indices) -> tuple[Tensor, Tensor]:
     """Scaled values (windows, rows, width), and where they are present."""
     if task.of == "channels":
-        raw = examples.take(model, at).double()
-        # Not through the model's limit: these moments are what makes that limit generous.
-        return ((raw - model.scaling.centre) * model.scaling.scale).nan_to_num(0), raw.isfinite()
-    if task.of == "scores":
-        raw = examples.targets[at].to(model.scores.centre)[:, None, None]
-        return model.scores(raw), raw.isfinite()
-    raw = examples.inputs(model, at)[:, None]
-    return model.heads[task.of].scaling(raw), raw.isfinite()
+        raw, scaling = examples.take(model, at), model.scaling
+    elif task.of == "scores":
+        raw, scaling = examples.targets[at].to(model.scores.centre)[:, None, None], model.scores
+    else:
+        raw = examples.inputs(model, at)[:, None]
+        return model.heads[task.of].scaling(raw), raw.isfinite()
+    # Not through the model's limit: these moments are what makes that limit generous.
+    return ((raw.double() - scaling.centre) * scaling.scale).nan_to_num(0), raw.isfinite()
 
 
 def _moment(task: Moments, values: Tensor, present: Tensor) -> list[Tensor]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import chain, zip_longest
 
+from fedwear_server.presentation import wording
 from fedwear_server.run_folder import Config
 from fedwear_server.scores import Activity, Fatigue, SubjectActivity, SubjectFatigue
 
@@ -40,7 +41,7 @@ def activity_table(activity: Activity, config: Config) -> Table:
 
 def fatigue_table(fatigue: Fatigue, config: Config) -> Table:
     def cells(name: str, own: SubjectFatigue) -> Cells:
-        errors = (f"{error:.2f}" for error in (own.mae, own.baseline_mae, own.mse))
+        errors = map(wording.error, (own.mae, own.baseline_mae, own.mse))
         calls = (f"{a:.3f}" for a in (own.accuracy, own.baseline_accuracy) if a is not None)
         return name, *errors, *calls, f"{own.windows:,}"
 

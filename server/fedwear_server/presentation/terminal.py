@@ -108,12 +108,14 @@ def _scores(results: Results) -> Iterator[RenderableType]:
         yield line("The baseline always answers the most common activity.")
         if linear := wording.linear_score(activity, config):
             yield line(linear)
+        yield from (line(text, "yellow") for text in wording.cautions(activity, config))
         yield line("")
     if fatigue:
         scope = wording.scope(metrics, len(fatigue.per_subject))
         yield line(f"Fatigue on {metrics.data}: {scope}", "bold")
         yield drawn(fatigue_table(fatigue, config), METRICS_FILE)
         yield line(wording.fatigue_verdict(fatigue))
+        yield from (line(text, "yellow") for text in wording.cautions(fatigue, config))
         yield line("")
     if not (activity or fatigue):
         yield line(wording.no_scores(config))
@@ -124,7 +126,7 @@ def _standing(results: Results) -> Iterator[RenderableType]:
     if validation and validation.activity:
         yield line(f"Validation subjects: weighted F1 {validation.activity.f1_weighted:.3f}.")
     if validation and validation.fatigue:
-        yield line(f"Validation subjects: fatigue MAE {validation.fatigue.mae:.2f}.")
+        yield line(f"Validation subjects: fatigue MAE {wording.error(validation.fatigue.mae)}.")
     yield line(wording.privacy_line(results.privacy))
     tasks = results.metrics.tasks
     if results.privacy.guarantee and (tasks.activity or tasks.fatigue):

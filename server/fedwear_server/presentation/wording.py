@@ -1,6 +1,6 @@
 """The sentences and figures that the terminal and the report share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 
 from fedwear_server.run_folder import Config, Metrics
@@ -38,6 +38,15 @@ def duration(seconds: float) -> str:
     return f"{minutes} min {seconds} s" if minutes else f"{seconds} s"
 
 
+def error(value: float) -> str:
+    """Fatigue is on the study's own scale, which two decimals may not show."""
+    return f"{value:.2g}" if 0 < abs(value) < 0.01 else f"{value:.2f}"
+
+
+def interval(ends: tuple[float, float]) -> str:
+    return f"95% interval over subjects: {error(ends[0])} to {error(ends[1])}"
+
+
 def rounded(epsilon: float, *, up: bool) -> str:
     places = Decimal("1" if epsilon >= 100 else "0.01" if epsilon >= 0.1 else "0.001")
     return f"{Decimal(f'{epsilon:.9f}').quantize(places, ROUND_CEILING if up else ROUND_FLOOR):,}"
@@ -63,11 +72,9 @@ def no_scores(config: Config) -> str:
         return "There are no scores: this run trained an encoder alone. Add heads with --from RUN."
     if not any(split.test for split in config.origin.splits):
         return "There are no test scores: no subject was held out for testing."
-    if config.settings.data.source is None:
-        return "There are no exact test scores: no test device with labels shared its own."
     if deployed(config):
-        return "There are no test scores: no test device shared one. Each keeps its own by default."
-    return "There are no test scores: no test subject has a labelled window."
+        return "There are no exact test scores: no test device with labels shared its own."
+    return "There are no test scores: no test subject has a labelled window with these sensors."
 
 
 def pooled_scores(metrics: Metrics) -> list[str]:
@@ -90,6 +97,20 @@ def linear_score(activity: Activity, config: Config) -> str | None:
     return f"A linear head on {inputs} scores {activity.linear_f1_weighted:.3f}."
 
 
+def cautions(scores: Activity | Fatigue, config: Config) -> Iterator[str]:
+    """What a task's figures leave out, or count against the model."""
+    tested = (name for split in config.origin.splits for name in split.test)
+    # A deployed device may keep its score, so only a simulation knows why one is missing.
+    if not deployed(config) and (names := [n for n in tested if n not in scores.per_subject]):
+        yield f"Not scored, as they have no labelled window with these sensors: {some(names, 10)}."
+    if isinstance(scores, Activity) and (unknown := sum(scores.confusion[-1])):
+        yield (
+            f"The model has no class for the activity of {unknown:,} of the "
+            f"{counted(scores.windows, 'test window')}, which count as errors. Compare "
+            "data.classes with the labels that fedwear data check lists."
+        )
+
+
 def fatigue_verdict(fatigue: Fatigue) -> str:
     if fatigue.mae >= fatigue.baseline_mae:
         verdict = "The model is no better than predicting the mean."
@@ -101,11 +122,9 @@ def fatigue_verdict(fatigue: Fatigue) -> str:
         verdict = "The model is no better than predicting the mean: the difference may be chance."
     if fatigue.gain_interval is None:
         return verdict
-    low, high = fatigue.gain_interval
     return (
         f"{verdict} The baseline's error less the model's is "
-        f"{fatigue.baseline_mae - fatigue.mae:.2f} (95% interval over subjects: "
-        f"{low:.2f} to {high:.2f})."
+        f"{error(fatigue.baseline_mae - fatigue.mae)} ({interval(fatigue.gain_interval)})."
     )
 
 
@@ -115,6 +134,8 @@ def terms(privacy: Statement) -> str:
 
 
 def privacy_line(privacy: Statement) -> str:
+    if privacy.personal:
+        return "No privacy guarantee: this model holds one person's data. Keep it on their device."
     if privacy.guarantee is None:
         seen = "only sums" if privacy.secure_sum else "updates without masks"
         return f"No formal privacy guarantee: the server saw {seen}, and no noise was added."

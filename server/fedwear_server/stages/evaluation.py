@@ -25,7 +25,7 @@ def evaluate(rounds: Rounds, model: Model, subjects: Sequence[str]) -> Tallies:
                 counts = vector.round().long().view(-1, len(classes)).numpy()
                 activity[subject] = Confusion(classes, counts)
             elif task == "fatigue" and vector[0] > 0.5:
-                fatigue[subject] = Errors(*vector.tolist())
+                fatigue[subject] = Errors(*(vector / Evaluate(of=task).scales(model)).tolist())
     return Tallies(activity, fatigue)
 
 

@@ -74,14 +74,22 @@ def _scale_channels(rounds: Rounds) -> None:
     scaling.scale /= square.sqrt().where(square > 1e-8, 1)
 
 
+def _scale_scores(rounds: Rounds) -> None:
+    """Scores are on any scale, and their squares fit the sum's grid only once that is known."""
+    scores, task = rounds.model.scores, Moments(of="scores", moment="mean")
+    scores.centre.zero_()
+    scores.scale.fill_(1)
+    scores.centre += _mean(rounds, task)
+    size = _mean(rounds, task.but(moment="absolute"))
+    scores.scale /= size.where(size > 0, 1)
+    square = _fit(rounds, task, scores)
+    scores.scale /= square.sqrt().where(square > 0, 1)
+
+
 def _standardise(task: TaskName, rounds: Rounds) -> None:
     model, scaling = rounds.model, rounds.model.heads[task].scaling
     if task == "fatigue":
-        # Scores are on any scale: start wide enough that none reaches the limit.
-        model.scores.centre.zero_()
-        model.scores.scale.fill_(0.01)
-        square = _fit(rounds, Moments(of="scores", moment="mean"), model.scores)
-        model.scores.scale /= square.sqrt().where(square > 0, 1)
+        _scale_scores(rounds)
     if rounds.settings.linear.method == "sgd" and model.heads[task].width == model.width:
         return  # The published linear evaluation takes the embedding as it is.
     scaling.centre.zero_()
