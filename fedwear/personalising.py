@@ -27,7 +27,7 @@ class Personalised:
 def personalize(model: str | Path, data: str | Path, out: str | Path) -> Personalised:
     """Writes a model folder that `predict` and `export` accept. It has no epsilon: keep it private.
 
-    `data` is a file, folder or zip, all of it one person's.
+    `model` is a run folder or a bundle. `data` is a file, folder or zip, all of it one person's.
     """
     network, provenance = load_model(Path(model))
     classes, folder = network.spec.contract.classes, Path(out).resolve()
@@ -42,7 +42,7 @@ def personalize(model: str | Path, data: str | Path, out: str | Path) -> Persona
         raise InputError(f"{data}: {error}") from None
     with claimed(folder):
         folder.chmod(0o700)
-        statement = Statement(synthetic=provenance.synthetic, secure_sum=False)
+        statement = Statement(synthetic=provenance.synthetic, secure_sum=False, personal=True)
         write_atomically(folder / PRIVACY_FILE, statement.model_dump_json(indent=2))
         save_model(folder / MODEL_FILE, network, provenance.but(private=False))
     return Personalised(

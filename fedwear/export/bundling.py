@@ -15,6 +15,7 @@ from fedwear.export.web_runtime import Unavailable, web_runtime
 from fedwear_client.edge.bundle import MANIFEST_FILE, Check, Manifest, Precision, graph_file
 from fedwear_client.edge.network import Network
 from fedwear_common.errors import InputError, StudyError
+from fedwear_common.learning.model_file import MODEL_FILE, pack_model
 from fedwear_common.settings import TaskName
 from fedwear_common.signals.sensors import SENSORS
 from fedwear_common.storage import write_atomically
@@ -35,6 +36,11 @@ def export(run: str | Path, out: str | Path) -> Manifest:
         raise InputError(f"{out}: it exists, and export never overwrites. Choose another --out.")
     network, folder = Network.load(run), run if run.is_dir() else run.parent
     files = {PRIVACY_FILE: _statement(folder, network).model_dump_json(indent=2).encode()}
+    # For `personalize`. Subjects are named only where a guarantee rests on their events.
+    origin = network.provenance
+    files[MODEL_FILE] = pack_model(
+        network.model, origin if origin.private else origin.but(subjects={})
+    )
     graphs, withheld = {}, {}
     for task in network.contract.tasks:
         for precision, (content, check) in _graphs(network, task).items():

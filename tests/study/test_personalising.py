@@ -6,8 +6,11 @@ import pytest
 import torch
 
 import fedwear
+from fedwear.budget.account import account
+from fedwear.export.bundling import export
 from fedwear_common.learning.model_file import load_model
 from fedwear_common.signals.sensors import Preparation
+from fedwear_server.presentation.wording import privacy_line
 from fedwear_simulation.datasets.catalogue import open_dataset
 
 
@@ -59,3 +62,17 @@ def test_a_recording_without_labels_is_refused(usual, person, tmp_path):
     with pytest.raises(fedwear.InputError, match=r"bare\.csv.*two or more"):
         fedwear.personalize(usual.folder, tmp_path / "bare.csv", tmp_path / "mine")
     assert not (tmp_path / "mine").exists()
+
+
+def test_a_bundle_is_personalised_and_exported_again(usual, person, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", "")  # Without npm, nothing is fetched for the phone page.
+    person[:12_000].to_csv(own := tmp_path / "own.csv", index=False)
+    export(usual.folder, tmp_path / "shared")
+    assert load_model(tmp_path / "shared")[1].subjects == {}
+    done = fedwear.personalize(tmp_path / "shared", own, tmp_path / "mine")
+    direct = fedwear.personalize(usual.folder, own, tmp_path / "direct")
+    assert load_model(done.folder)[0].weights() == load_model(direct.folder)[0].weights()
+    export(done.folder, bundle := tmp_path / "bundle")
+    assert bundle.stat().st_mode & 0o777 == 0o700
+    assert fedwear.predict(bundle, own).activity.equals(fedwear.predict(done.folder, own).activity)
+    assert "one person's data" in privacy_line(account(bundle))

@@ -33,14 +33,18 @@ class _Header(Record):
     provenance: Provenance
 
 
-def save_model(path: Path, model: Model, provenance: Provenance) -> None:
+def pack_model(model: Model, provenance: Provenance) -> bytes:
     header = _Header(spec=model.spec, units=model.spec.contract.units, provenance=provenance)
     tensors = {name: tensor.contiguous() for name, tensor in model.state_dict().items()}
-    write_atomically(path, safetensors.torch.save(tensors, {"fedwear": header.model_dump_json()}))
+    return safetensors.torch.save(tensors, {"fedwear": header.model_dump_json()})
+
+
+def save_model(path: Path, model: Model, provenance: Provenance) -> None:
+    write_atomically(path, pack_model(model, provenance))
 
 
 def load_model(path: Path) -> tuple[Model, Provenance]:
-    """`path` is a run folder, or the model file in one."""
+    """`path` is a run folder or a bundle, or the model file in one."""
     file = path / MODEL_FILE if path.is_dir() else path
     if not file.is_file():
         folds = sorted(path.glob(f"fold-*/{MODEL_FILE}"))
