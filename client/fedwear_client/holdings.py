@@ -3,7 +3,7 @@
 import hashlib
 import hmac
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,26 +31,34 @@ class Holdings:
     """`secret` never leaves the device. Under DP it fixes which labels are kept."""
 
     def __init__(self, subject: str, load: Load, secret: bytes) -> None:
-        self._subject, self._secret = subject, secret
-        self._load = lru_cache(maxsize=1)(load)
-        self._examples = lru_cache(maxsize=2)(self._cut)
+        # Nothing here refers back to `self`, so a dropped device frees its signal at once.
+        cut = partial(_cut, subject, lru_cache(maxsize=1)(load), secret)
+        self._examples = lru_cache(maxsize=2)(cut)
 
     def examples(self, instruction: Instruction, task: TaskName) -> Examples:
         unit = instruction.noise.unit if instruction.noise else None
         seed = 0 if unit else instruction.seed
         return self._examples(instruction.spec.contract, task, unit, instruction.labelling, seed)
 
-    def _cut(
-        self, contract: Contract, task: TaskName, unit: Unit | None, labelling: Labelling, seed: int
-    ) -> Examples:
-        def keep(classes: Indices) -> NDArray[np.bool_]:
-            if unit is None:
-                anchor = self._subject in labelling.anchors or task == "fatigue"
-                rng = seeded(self._subject, seed)
-                return draw_by_class(classes, labelling.fraction, rng, anchor=anchor)
-            key = hmac.digest(self._secret, b"label coins", "sha256")
-            return Stream(key).coins(len(classes), labelling.fraction)
 
-        prepared = self._load(contract.preparation(segments=unit == "segment"))
-        windows = Windows.cut(prepared, *contract.framing(task))
-        return Examples(windows, contract, task, keep, sealed=unit == "segment")
+def _cut(
+    subject: str,
+    load: Load,
+    secret: bytes,
+    contract: Contract,
+    task: TaskName,
+    unit: Unit | None,
+    labelling: Labelling,
+    seed: int,
+) -> Examples:
+    def keep(classes: Indices) -> NDArray[np.bool_]:
+        if unit is None:
+            anchor = subject in labelling.anchors or task == "fatigue"
+            rng = seeded(subject, seed)
+            return draw_by_class(classes, labelling.fraction, rng, anchor=anchor)
+        key = hmac.digest(secret, b"label coins", "sha256")
+        return Stream(key).coins(len(classes), labelling.fraction)
+
+    prepared = load(contract.preparation(segments=unit == "segment"))
+    windows = Windows.cut(prepared, *contract.framing(task))
+    return Examples(windows, contract, task, keep, sealed=unit == "segment")
