@@ -27,7 +27,7 @@ def model(sensors=("acc",), window=200, rate=50, classes=CLASSES, fatigue=None, 
     spec = ModelSpec(
         contract=contract, architecture=Architecture(**architecture), fatigue_hidden=hidden
     )
-    built, random = Model.initial(spec, 0), torch.Generator().manual_seed(0)
+    built = Model.initial(spec, 0)
     prepared = Synthetic().load("20", contract.preparation())
     for task, head in built.heads.items():
         windows = Windows.cut(prepared, contract.framing(task)[0], 7)
@@ -35,12 +35,13 @@ def model(sensors=("acc",), window=200, rate=50, classes=CLASSES, fatigue=None, 
         inputs = built.inputs(task, windows.take(chosen)).nan_to_num()
         head.scaling.centre[:], head.scaling.scale[:] = inputs.mean(0), 1 / (inputs.std(0) + 0.1)
         last, seen = head.layers[-1], head.layers[:-1](head.scaling(inputs))
-        last.weight[:] = torch.randn(last.weight.shape, generator=random) / last.in_features**0.5
         if task == "activity":
             labels = torch.tensor(windows.activities(CLASSES)[chosen])
-            targets = (labels[:, None] == torch.arange(len(classes))).float()
-            ridge = seen.T @ seen + 100 * torch.eye(seen.shape[1])
-            last.weight[:] = 6 * torch.linalg.solve(ridge, seen.T @ targets).T
+            targets = 6 * (labels[:, None] == torch.arange(len(classes))).float()
+        else:
+            targets = built.scores(torch.tensor(windows.scores()[chosen, None]).float())
+        ridge = seen.T @ seen + 100 * torch.eye(seen.shape[1])
+        last.weight[:] = torch.linalg.solve(ridge, seen.T @ targets).T
     return built
 
 
