@@ -22,7 +22,8 @@ class Policy(Record):
     """`epsilon` is the device's lifetime budget, and binds only while `private` is true.
 
     With `share_score`, the owner lets their own score out unnoised, outside that budget. The server
-    chooses the models to be scored, so no epsilon then holds against a server that misuses this.
+    chooses the models to be scored, so no epsilon then holds against it. A deployed device gives
+    `most_scores` such answers in its life.
     """
 
     format: Literal[1] = 1
@@ -37,6 +38,7 @@ class Policy(Record):
     require_masks: bool = True
     sensors: tuple[SensorName, ...] = tuple(SENSORS)
     share_score: bool = False
+    most_scores: int = Field(default=20, ge=1)
 
     @classmethod
     def read(cls, path: Path) -> Self:

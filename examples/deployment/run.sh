@@ -21,7 +21,7 @@ read -ra train <<<"${TRAIN:-2 3 4 5 7}"
 read -ra test <<<"${TEST-1 6 14}"
 read -ra policy <<<"${POLICY:-}"
 work=${WORK:-$(mktemp -d)}
-prefix=fedwear-$$ hosts=() pids=()
+prefix=fedwear-$$ hosts=() pids=() owners=()
 
 finish() {
     kill "${pids[@]}" 2>/dev/null || true
@@ -40,6 +40,14 @@ on() { ip netns exec "$prefix-$1" "${@:2}"; }
 start() { # Not through `on`, so that $! is the command's own process.
     ip netns exec "$prefix-$1" "${@:2}" 2>"$work/$1.log" &
     pids+=($!)
+}
+owner() { # Owners act side by side.
+    on "$1" fedwear device "$2" "$work/$1" "${@:3}" --yes >>"$work/$1.terms" &
+    owners+=($!)
+}
+await_owners() {
+    for pid in "${owners[@]}"; do wait "$pid"; done
+    owners=()
 }
 
 mkdir -p "$work"
@@ -68,17 +76,15 @@ PYTHON
     fi
     consent=("${policy[@]}")
     if [[ " ${test[*]} " == *" $name "* ]]; then consent+=(--share-score); fi
-    on "$host" fedwear device init "$work/$host" --name "$name" --data "$recordings" \
-        "${consent[@]}" --yes >"$work/$host.terms"
+    owner "$host" init --name "$name" --data "$recordings" "${consent[@]}"
 done
+await_owners
 
 on server fedwear server enrol "$work/server" "$work"/device-*/card.json
 start server fedwear server up "$work/server"
-for host in "${hosts[@]:1}"; do
-    on "$host" fedwear device approve "$work/$host" "$work/server/invitation.json" --yes \
-        >>"$work/$host.terms"
-    start "$host" fedwear device up "$work/$host"
-done
+for host in "${hosts[@]:1}"; do owner "$host" approve "$work/server/invitation.json"; done
+await_owners
+for host in "${hosts[@]:1}"; do start "$host" fedwear device up "$work/$host"; done
 until on server fedwear server status "$work/server" >/dev/null 2>&1; do
     kill -0 "${pids[0]}" 2>/dev/null || { cat "$work/server.log" >&2 && exit 1; }
     sleep 1

@@ -53,6 +53,9 @@ def init(
     sensors: options.Sensors = None,
     smallest_cohort: Annotated[int | None, Option(help="Default: 3.")] = None,
     share_score: Annotated[bool, Option("--share-score", help="Tell the server my score.")] = False,
+    most_scores: Annotated[
+        int | None, Option(help="With --share-score: how many in all. Default: 20.")
+    ] = None,
     no_dp: Annotated[bool, Option("--allow-no-dp", help="Join studies without DP too.")] = False,
     yes: Yes = False,
 ) -> None:
@@ -63,7 +66,6 @@ def init(
     from fedwear_client.deployment.folder import CARD_FILE, DeviceFolder
     from fedwear_client.deployment.terms import policy_terms
     from fedwear_client.policy import Policy
-    from fedwear_common.deployment.papers import fingerprint
 
     given = {
         "private": not no_dp,
@@ -75,7 +77,10 @@ def init(
         "sensors": sensors and sensors.split(","),
         "smallest_cohort": smallest_cohort,
         "share_score": share_score,
+        "most_scores": most_scores,
     }
+    if no_dp and epsilon is not None:
+        raise InputError("No --epsilon binds a device that has --allow-no-dp. Leave one out.")
     try:
         policy = Policy.model_validate({k: v for k, v in given.items() if v is not None})
     except ValidationError as error:
@@ -88,7 +93,7 @@ def init(
     _agree([f"This device uses the recordings in {own.location}.", *policy_terms(policy)], yes)
     card = DeviceFolder.create(folder, name, own.location, policy).card()
     print(f"Send {folder / CARD_FILE} to the server's operator.")
-    print(f"Its fingerprint is {fingerprint(card.model_dump_json())}.")
+    print(f"Its fingerprint is {card.fingerprint}.")
 
 
 @app.command()

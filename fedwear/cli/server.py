@@ -24,11 +24,17 @@ def init(
     superlink_port: Annotated[int, Option(min=1, max=65535, help="On loopback.")] = 9093,
 ) -> None:
     """Make the server's folder, certificates and keys."""
-    from fedwear_common.deployment.papers import fingerprint
     from fedwear_server.deployment.folder import ServerFolder
 
-    server = ServerFolder.create(folder, address, listen, superlink_port)
-    print(f"Made {folder}. The server's fingerprint is {fingerprint(server.authority())}.")
+    ServerFolder.create(folder, address, listen, superlink_port)
+    print(f"Made {folder}. Next, enrol the devices' cards.")
+
+
+def _announce(invitation: Path) -> None:
+    from fedwear_common.deployment.papers import Invitation
+
+    print(f"Send {invitation} to every enrolled device.")
+    print(f"Its fingerprint is {Invitation.read(invitation).fingerprint}.")
 
 
 @app.command()
@@ -36,13 +42,13 @@ def enrol(
     folder: Folder, cards: Annotated[list[Path], Argument(help="Devices' card.json files.")]
 ) -> None:
     """Admit devices, and write the invitation that every device's owner approves."""
-    from fedwear_common.deployment.papers import Card, fingerprint
+    from fedwear_common.deployment.papers import Card
     from fedwear_server.deployment.folder import ServerFolder
 
     invitation = ServerFolder(folder).change(enrol=cards)
     for card in map(Card.read, cards):
-        print(f"Enrolled {card.name}, with the fingerprint {fingerprint(card.model_dump_json())}.")
-    print(f"Send {invitation} to every device.")
+        print(f"Enrolled {card.name}, with the fingerprint {card.fingerprint}.")
+    _announce(invitation)
 
 
 @app.command()
@@ -50,7 +56,9 @@ def revoke(folder: Folder, names: Annotated[list[str], Argument(help="Devices' n
     """Shut devices out, at once and for good."""
     from fedwear_server.deployment.folder import ServerFolder
 
-    print(f"Revoked. Send {ServerFolder(folder).change(revoke=names)} to the other devices.")
+    invitation = ServerFolder(folder).change(revoke=names)
+    print("Revoked.")
+    _announce(invitation)
 
 
 @app.command()

@@ -65,6 +65,7 @@ class Checkpoint(Record):
     charges: tuple[Charge, ...] = ()
     segments: dict[str, int] = {}
     pooled: dict[TaskName, Pooled] = {}
+    scores: dict[str, dict[str, tuple[float, ...]]] = {}
     seconds: float = 0.0
 
     def save(self, folder: Path) -> None:

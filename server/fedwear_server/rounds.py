@@ -1,9 +1,11 @@
 """A study in motion: asking, paying, retrying and saving, written once for every stage."""
 
+import hashlib
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+import torch
 from torch import Tensor
 
 from fedwear_common.errors import StudyError
@@ -78,19 +80,30 @@ class Rounds:
             sum(total.variance for total in totals),
         )
 
-    def each(self, task: Task, model: Model, subjects: Sequence[str]) -> dict[str, Tensor]:
+    def each(
+        self, task: Task, model: Model, subjects: Sequence[str], *, keep: bool
+    ) -> dict[str, Tensor]:
+        """An answer that is kept is not asked for again, so it outlasts its device's presence."""
         instruction = Instruction(
             stage="evaluate",
-            cohort=tuple(subjects),
+            cohort=(),
             disclosure="individual",
             spec=model.spec,
             weights=model.weights(),
             task=task,
         )
-        try:
-            return self.federation.each(instruction, instruction.mechanism(model))
-        except RoundLost as lost:
-            raise StudyError(f"Evaluation failed: {lost}.") from lost
+        question = hashlib.sha256(instruction.pack()).hexdigest()
+        known = self.state.scores.get(question, {})
+        if asked := self.federation.sharing([s for s in subjects if s not in known]):
+            instruction = instruction.but(cohort=tuple(asked))
+            try:
+                answers = self.federation.each(instruction, instruction.mechanism(model))
+            except RoundLost as lost:
+                raise StudyError(f"Evaluation failed: {lost}.") from lost
+            known = known | {s: tuple(vector.tolist()) for s, vector in answers.items()}
+            if keep:
+                self._save(scores=self.state.scores | {question: known})
+        return {s: torch.tensor(known[s], dtype=torch.float64) for s in subjects if s in known}
 
     def pool(self, task: Score, cohort: tuple[str, ...], noise: Noise | None) -> None:
         """Adds to `state.pooled`. As with any charge, that is on disk before anyone is asked."""

@@ -8,7 +8,7 @@ from fedwear_common.learning.model import Model
 from fedwear_common.learning.model_file import Provenance
 from fedwear_common.privacy.events import Event
 from fedwear_common.settings import TaskName
-from fedwear_server.checkpoint import Charge, Pooled, Row
+from fedwear_server.checkpoint import Charge, Checkpoint, Pooled, Row
 from fedwear_server.design import Design
 from fedwear_server.federation import Federation
 from fedwear_server.progress import Phase, Progress
@@ -60,6 +60,17 @@ class Study:
     def phases(self) -> list[Phase]:
         steps = [Phase(step.stage, step.rounds, step.cost) for step in self._steps]
         return [*steps, Phase("evaluate", 1, 0.5)]
+
+    def scores_ahead(self, subject: str, state: Checkpoint | None) -> int:
+        """The most of its own scores that a held-out subject is still to be asked for."""
+        if state and any(subject in known for known in state.scores.values()):
+            return 0
+        models = 2  # The linear heads, and the final model.
+        if subject in self.design.split.validation:
+            step, done = (state.step, state.cursor.round) if state else (0, 0)
+            ahead = enumerate(self._steps[step:])
+            models = 1 + sum(s.merits * (s.rounds - (0 if i else done)) for i, s in ahead)
+        return models * len(self.design.spec.contract.tasks)
 
     def run(
         self, federation: Federation, folder: Path, progress: Progress, *, synthetic: bool

@@ -1,5 +1,6 @@
 """A server and its devices as real processes on loopback, set up with the real commands."""
 
+import ctypes
 import io
 import json
 import os
@@ -8,7 +9,7 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import redirect_stderr, redirect_stdout, suppress
+from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 
 import psutil
@@ -23,6 +24,7 @@ from ports import free_port
 needs_nginx = pytest.mark.skipif(
     not shutil.which("nginx", path=f"{os.environ['PATH']}:/usr/sbin"), reason="needs nginx"
 )
+PRCTL = getattr(ctypes.CDLL(None), "prctl", None)
 CLASSES = ",".join(Synthetic.protocols.classes)
 STUDY = ["--sensors=acc", "--set=data.window=4", f"--set=data.classes={CLASSES}"]
 
@@ -56,6 +58,11 @@ def until(condition, seconds=300):
     return found
 
 
+def end_with_parent():
+    """So that nothing is left even if pytest is killed. 1 is PR_SET_PDEATHSIG."""
+    PRCTL(1, signal.SIGKILL)
+
+
 class Site:
     def __init__(self, root):
         self.root, self.processes, self.port = root, {}, free_port()
@@ -79,7 +86,9 @@ class Site:
         program = f"{fault}\nfrom fedwear.cli import main\nmain()"
         with (self.root / f"{name}.log").open("a") as log:
             command = [sys.executable, "-c", program, *map(str, words)]
-            self.processes[name] = subprocess.Popen(command, stdout=log, stderr=log)
+            self.processes[name] = subprocess.Popen(
+                command, stdout=log, stderr=log, preexec_fn=end_with_parent
+            )
         return self.processes[name]
 
     def up(self, *names, fault=""):
@@ -88,9 +97,8 @@ class Site:
             self.start(name, kind, "up", self.root / name, fault=fault)
 
     def stop(self, name, how=signal.SIGTERM):
-        process = self.processes.pop(name)
-        process.send_signal(how)
-        return process.wait()
+        self.processes[name].send_signal(how)
+        return self.processes[name].wait(120)
 
     def log(self, name):
         return (self.root / f"{name}.log").read_text()
@@ -113,10 +121,7 @@ class Site:
         return next(child for child in children if "--enable-supernode-auth" in child.cmdline())
 
     def close(self):
-        for process in self.processes.values():
-            with suppress(psutil.NoSuchProcess):
-                for member in [*psutil.Process(process.pid).children(recursive=True), process][
-                    ::-1
-                ]:
-                    member.kill()
+        """The server is asked, so that it ends its children first."""
+        for name, process in self.processes.items():
+            process.send_signal(signal.SIGTERM if name == "server" else signal.SIGKILL)
             process.wait()

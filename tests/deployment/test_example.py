@@ -26,8 +26,9 @@ def test_it_runs_a_private_study_across_network_namespaces(tmp_path):
     study = tmp_path / "study.toml"
     study.write_text(f'[data]\nsensors = "acc"\nwindow = 4\nclasses = "{CLASSES}"')
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    command = [EXAMPLE / "run.sh", "synthetic", tmp_path / "run", "--set=privacy.linear.rounds=2"]
     subprocess.run(
-        [EXAMPLE / "run.sh", "synthetic", tmp_path / "run", "--set=privacy.linear.rounds=2"],
+        ["timeout", "600", *command],  # It ends the whole group, and lets the script clean up.
         env=os.environ | {"TRAIN": "1 2 3", "TEST": "4", "STUDY": str(study), "PATH": path},
         check=True,
     )

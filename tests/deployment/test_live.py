@@ -1,7 +1,8 @@
 """One deployment, shared in this order: studies first, then a device that joins and is revoked."""
 
+import socket
 import ssl
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import httpx
 import psutil
@@ -10,8 +11,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from flwr.app import RecordDict
 from safetensors.torch import load_file
 
-from deployment.rig import Site, fedwear, needs_nginx, succeed, until
+from deployment.rig import STUDY, Site, fedwear, needs_nginx, succeed, until
 from fedwear import simulate
+from fedwear_client.ledger import Ledger
 from fedwear_common.deployment.greeting import VERSION
 from fedwear_common.flower.envelope import unwrap, wrap
 from fedwear_common.flower.internals import Rejected, SuperNode, Unreachable
@@ -22,6 +24,12 @@ pytestmark = needs_nginx
 TRAIN, TEST = ("1", "2", "3"), ("4", "5", "6")
 SHORT = ("pretrain.rounds=1", "finetune.rounds=1")
 MARKER = "planted-7f3a9c"
+
+
+def assert_same_model(*runs):
+    ours, theirs = (load_file(run / "model.safetensors") for run in runs)
+    assert ours.keys() == theirs.keys()
+    assert all(ours[name].equal(theirs[name]) for name in ours)
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +67,10 @@ def test_a_private_study_pools_the_scores_that_stay_on_devices(site):
     assert f"f1_weighted {shared:.3f}" in succeed("device", "status", site.root / "4")
     assert "f1_weighted" in succeed("device", "status", site.root / "5")
 
+    ledger = Ledger(site.root / "4/ledger.sqlite")
     succeed(*study, "--resume")
+    assert ledger.count_plain(own_score=True) == 1
+    assert site.json("dp", "metrics")["tasks"] == metrics["tasks"]
     assert site.releases("5") == 1
     assert site.json("dp", "metrics")["pooled"] == metrics["pooled"]
 
@@ -84,11 +95,40 @@ def test_without_dp_it_gives_the_simulations_model(site, tmp_path):
     assert "No score for 5, 6" in succeed(*site.study("plain", *flags))
     settings = [*SHORT, "data.tasks=activity"]
     simulate("synthetic:6", tmp_path, sensors="acc", seed=3, test_subjects=TEST, settings=settings)
-    ours, theirs = (load_file(run / "model.safetensors") for run in (site.root / "plain", tmp_path))
-    assert ours.keys() == theirs.keys()
-    assert all(ours[name].equal(theirs[name]) for name in ours)
+    assert_same_model(site.root / "plain", tmp_path)
     assert {f.name for f in (site.root / "plain").iterdir()} == {f.name for f in tmp_path.iterdir()}
     assert "No epsilon holds" in succeed("budget", "show", site.root / "1")
+
+
+def test_so_it_does_with_fatigue_few_labels_validation_and_an_earlier_run(site, tmp_path):
+    flags = [
+        *("--from", site.root / "plain", "--label-fraction=0.5", "--set=finetune.rounds=1"),
+        *("--test-subjects=5,6", "--validation-subjects=4", "--set=fatigue.range=[0,10]"),
+    ]
+    flags.append("--set=finetune.refit=false")  # So validation chooses the round too.
+    ran = fedwear(*site.study("tired", *flags, "--set=finetune.rounds=20"))
+    assert ran.status == 2 and "too few left: 4." in ran.text
+    succeed(*site.study("tired", *flags))
+    succeed("simulate", "--data=synthetic:6", "--out", tmp_path, *STUDY, *flags)
+    assert_same_model(site.root / "tired", tmp_path)
+    assert "fatigue: mae" in succeed("device", "status", site.root / "5")
+
+
+def test_an_address_that_floods_is_refused_and_no_other(site):
+    """Hundreds of connections queue calls, faster than the limit lets them through."""
+    trust = ssl.create_default_context(cadata=site.server.authority())
+    call = b"GET /v1/fleet/pull-messages HTTP/1.1\r\nHost: server\r\n"
+    with ExitStack() as stack:
+
+        def connect(source):
+            plain = socket.create_connection(("127.0.0.1", site.port), 120, (source, 0))
+            return stack.enter_context(trust.wrap_socket(plain, server_hostname="127.0.0.1"))
+
+        flood, other = [connect("127.0.0.2") for _ in range(300)], connect("127.0.0.3")
+        for each, calls in [*((each, 5) for each in flood), (other, 0)]:
+            each.sendall((call + b"\r\n") * calls + call + b"Connection: close\r\n\r\n")
+        assert b"HTTP/1.1 403" in other.recv(99)
+        assert any(b"HTTP/1.1 429" in b"".join(iter(each.recv, b"")) for each in flood)
 
 
 def test_only_the_fleet_calls_pass_the_proxy(site):
@@ -168,5 +208,6 @@ def test_a_device_stops_when_its_owner_withdraws(site):
     assert site.processes["6"].wait(120) == 0
     assert not list((site.root / "6").glob("*.key")) and site.releases("6") == 1
     assert "6 away" in succeed("server", "status", site.server.path)
-    assert site.stop("server") == 0
+    children = psutil.Process(site.processes["server"].pid).children()
+    assert site.stop("server") == 0 and not any(child.is_running() for child in children)
     assert "not up" in fedwear(*site.study("down")).text

@@ -1,9 +1,29 @@
 from statistics import mean
+from types import SimpleNamespace
 
 import pytest
 
 from fedwear import simulate
-from fedwear_server.federation import Federation
+from fedwear_server.deployment.federation import LiveFederation, Patience
+from fedwear_server.federation import Federation, RoundLost
+from fedwear_server.progress import Silent
+from privacy.rig import asking
+
+
+def test_a_score_that_came_is_kept_and_only_a_lost_one_is_asked_for_again(monkeypatch):
+    asked = []
+
+    def each(_, instruction, mechanism):
+        asked.append(instruction.cohort)
+        if "a" not in instruction.cohort:
+            raise RoundLost("no device shared a score")
+        return {"a": 1}
+
+    monkeypatch.setattr(Federation, "each", each)
+    nobody = SimpleNamespace(cards={}, refresh=lambda **_: None)
+    federation = LiveFederation(nobody, nobody, None, Patience(), Silent())
+    assert federation.each(asking(cohort=("a", "b")), None) == {"a": 1}
+    assert asked == [("a", "b"), ("b",)]
 
 
 def test_without_noise_a_pooled_score_is_the_mean_of_the_subjects_own(tmp_path, monkeypatch):

@@ -4,12 +4,20 @@ import pytest
 from flwr.app import Context, Message, Metadata, RecordDict
 
 from deployment.rig import Site, fedwear, succeed
-from fedwear_client.deployment.client_app import reply_to
+from fedwear.owner_data import OwnerData
+from fedwear_client.deployment.client_app import client_app, reply_to
 from fedwear_client.deployment.folder import DeviceFolder
 from fedwear_client.deployment.node import serve
-from fedwear_common.deployment.greeting import VERSION
+from fedwear_client.device import Device
+from fedwear_common.deployment.greeting import VERSION, Ask, Greeting, Proposal
+from fedwear_common.deployment.papers import Invitation
 from fedwear_common.errors import InputError
-from fedwear_common.flower.envelope import wrap
+from fedwear_common.flower.envelope import unwrap, wrap
+from fedwear_common.messages import Request, Response
+from fedwear_common.signals.sensors import Preparation
+from fedwear_common.tasks import Evaluate
+from fedwear_server.deployment.fleet import Fleet
+from privacy.rig import asking
 
 
 @pytest.fixture
@@ -18,6 +26,68 @@ def site(tmp_path):
     for name in "123":
         site.add(name)
     return site
+
+
+def send(app, kind, **parts):
+    metadata = Metadata(1, "a", 1, 2, "", "", 1e10, 60.0, kind)
+    message = Message(wrap(version=VERSION, **parts), metadata=metadata)
+    return reply_to(app, message, Context(1, 2, {}, RecordDict(), {}))
+
+
+def test_a_device_shares_no_more_scores_than_its_owner_agreed_to(tmp_path):
+    words = "--name=1", "--data=synthetic:1", "--share-score", "--most-scores=2", "--yes"
+    assert "at most 2 times" in succeed("device", "init", tmp_path / "d", *words)
+    folder, load = DeviceFolder(tmp_path / "d"), OwnerData.open("synthetic:1", "1").load
+    score = asking(cohort=("1",)).but(
+        disclosure="individual", task=Evaluate(of="activity"), noise=None
+    )
+    proposal = Proposal(asks={"score": Ask(instruction=score, scores=2)}, peers={}).pack()
+    request = Request(notes={"1": b""}, contributors=("1",), instruction=score.pack()).pack()
+    seen = []
+    for _ in range(3):  # Each is a restart.
+        device = Device("1", load, folder.policy(), folder.ledger, folder.keys()[1], {})
+        app = client_app(device, folder, synthetic=True)
+        greeting = Greeting.unpack(
+            unwrap(send(app, "query", proposal=proposal).content, "greeting")
+        )
+        response = Response.unpack(unwrap(send(app, "train", request=request).content, "response"))
+        seen.append((greeting.refusals.get("score"), bool(response.individual)))
+    assert seen == [(None, True), ("budget", True), ("budget", False)]
+
+
+def test_the_fingerprint_that_both_sides_print_covers_the_roster(site):
+    sent = succeed("server", "revoke", site.server.path, "3").split()[-1]
+    assert sent in fedwear("device", "approve", site.root / "1", site.invitation).text
+    honest = Invitation.read(site.invitation)
+    honest.but(roster=honest.roster | {"2": "0" * 64}).write(site.invitation)
+    assert sent not in fedwear("device", "approve", site.root / "1", site.invitation).text
+
+
+def test_a_run_stops_counting_on_a_device_that_is_revoked_meanwhile(site):
+    fleet = Fleet(site.server, 1)
+    succeed("server", "revoke", site.server.path, "3")
+    site.add("4")
+    fleet.refresh()
+    assert fleet.cards.keys() == {"1", "2"}
+
+
+def test_a_server_cannot_fill_the_disk_with_prepared_copies(site, monkeypatch):
+    rows = "".join(f"{i / 50},0.1,{i % 7 / 5},9.8\n" for i in range(1000))
+    (recording := site.root / "walk.csv").write_text(f"timestamp,acc_x,acc_y,acc_z\n{rows}")
+    device = DeviceFolder(site.root / "1")
+    monkeypatch.setenv("FEDWEAR_CACHE", str(device.cache))
+    load = device.bounded(OwnerData.open(str(recording), "1").load)
+    assert all(len(load(Preparation(sensors=("acc",), rate=r)).signal) for r in range(20, 27))
+    assert len(list(device.cache.glob("*/*"))) == 4
+    device.withdraw()
+    assert not list(device.cache.glob("*/*"))
+
+
+def test_a_policy_that_an_editor_has_moved_away_counts_as_changed(site):
+    device = DeviceFolder(site.root / "1")
+    before = device.stamp()
+    (device.path / "policy.toml").rename(device.path / "policy.toml~")
+    assert device.stamp() != before
 
 
 def test_private_keys_are_the_owners_alone_and_in_no_file_that_travels(site):
@@ -69,6 +139,7 @@ def test_each_change_of_roster_or_policy_needs_the_owner(site):
         ("device init new --name x --data missing --yes", "does not exist"),
         ("device init new --name x --data bad.csv --yes", "bad.csv"),
         ("device init new --name 1 --data synthetic --epsilon 0 --yes", "--epsilon 0"),
+        ("device init new --name 1 --data synthetic --epsilon 1 --allow-no-dp", "Leave one out"),
         ("device approve 1 2/card.json --yes", "another kind of file"),
         ("device status nowhere", "fedwear device init"),
     ],
@@ -85,8 +156,6 @@ def test_an_exceptions_text_stays_in_the_devices_log(caplog):
     def app(message, context):
         raise RuntimeError("planted")
 
-    metadata = Metadata(1, "a", 1, 2, "", "", 1e10, 60.0, "train")
-    message = Message(wrap(version=VERSION), metadata=metadata)
-    reply = reply_to(app, message, Context(1, 2, {}, RecordDict(), {}))
+    reply = send(app, "train")
     assert not reply.has_error() and dict(reply.content["fedwear"]) == {"refusal": b"failed"}
     assert "planted" in caplog.text

@@ -80,6 +80,20 @@ def test_offline_it_predicts_and_saves_stretches_that_fedwear_reads(browser, bun
     np.testing.assert_allclose(prepared.signal, recorded, atol=1e-3)
 
 
+@pytest.mark.parametrize(("gyro", "commas"), [(None, 4), ([1, 2, 3], 7)])
+def test_a_gyroscope_is_saved_even_if_it_wakes_up_late(browser, url, gyro, commas):
+    phone = Phone(browser, url, "android")
+    script = """async ([gyro]) => {
+        const recording = new (await import("./recording.js")).Recording();
+        recording.add({ seconds: 0, acc: [0, 0, -1], gyro: null }, "sit");
+        recording.add({ seconds: 0.02, acc: [0, 0, -1], gyro }, "sit");
+        return recording.file().text();
+    }"""
+    lines = phone.page.evaluate(script, [gyro]).splitlines()
+    assert [line.count(",") for line in lines] == [commas] * 3
+    phone.context.close()
+
+
 def test_it_says_why_it_cannot_answer(browser, url):
     refused = Phone(browser, url, "ios", permission="denied")
     refused.page.tap("#start")

@@ -73,8 +73,16 @@ def _noted(device: Device, packed: bytes) -> Order:
     log.info("Asked for %s in the stage %r.", instruction.task.kind, instruction.stage)
     if instruction.noise is None:
         device.policy.admit(instruction)
-        device.ledger.note_plain(own_score=instruction.disclosure == "individual")
+        if own_score := instruction.disclosure == "individual":
+            _check_scores(device, 1)
+        device.ledger.note_plain(own_score=own_score)
     return order
+
+
+def _check_scores(device: Device, wanted: int) -> None:
+    most = device.policy.most_scores
+    if wanted and device.ledger.count_plain(own_score=True) + wanted > most:
+        raise Refusal("budget", f"it would take the shared scores past most_scores = {most}")
 
 
 def _consider(device: Device, proposal: Proposal) -> Greeting:
@@ -100,6 +108,7 @@ def _check(device: Device, ask: Ask) -> None:
     """So that no budget goes into a study that would be cut short. Each round is checked too."""
     policy, spent = device.policy, device.ledger.events()
     policy.admit(ask.instruction)
+    _check_scores(device, ask.scores)
     if not (policy.private and ask.events):
         return
     if policy.unit == "subject" and any(event.unit == "segment" for event in ask.events):

@@ -1,7 +1,6 @@
 """All that a device keeps. Only its user may enter, and its keys never leave."""
 
 import re
-import shutil
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -10,18 +9,22 @@ from typing import Self
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
+from fedwear_client.holdings import Load
 from fedwear_client.ledger import Ledger
 from fedwear_client.policy import Policy
+from fedwear_client.recordings.prepared import Prepared
 from fedwear_common.deployment.papers import NAME, Card, Invitation, Paper, private_pem, public_pem
 from fedwear_common.errors import InputError, Refusal
 from fedwear_common.learning.model_file import MODEL_FILE
 from fedwear_common.secure_sum.roster import new_identity, public_identity
 from fedwear_common.settings import TaskName
+from fedwear_common.signals.sensors import Preparation
 from fedwear_common.storage import new_private_folder, write_secret
 
 CARD_FILE = "card.json"
 _POLICY, _LEDGER, _CONSENT, _SCORES = "policy.toml", "ledger.sqlite", "consent.json", "scores.json"
 _NODE_KEY, _IDENTITY, _CACHE = "node.key", "identity.key", "cache"
+_MOST_CACHED = 4
 
 
 class Consent(Paper):
@@ -91,8 +94,11 @@ class DeviceFolder:
         return Consent.read(self.path / _CONSENT)
 
     def stamp(self) -> tuple[int, ...]:
-        """Changes when the owner changes their mind."""
-        return tuple((self.path / name).stat().st_mtime_ns for name in (_CONSENT, _POLICY))
+        """Changes when the owner changes their mind. An editor may move a file away to save it."""
+        try:
+            return tuple((self.path / name).stat().st_mtime_ns for name in (_CONSENT, _POLICY))
+        except OSError:
+            return ()
 
     def record(self, **changes: object) -> None:
         self.consent().but(at=datetime.now(UTC), **changes).write(self.path / _CONSENT)
@@ -119,5 +125,23 @@ class DeviceFolder:
         """For good: the keys go. The ledger stays, as the record of what was spent."""
         for name in (_NODE_KEY, _IDENTITY):
             (self.path / name).unlink(missing_ok=True)
-        shutil.rmtree(self.cache, ignore_errors=True)
+        self.clear_cache()
         self.record(withdrawn=True)
+
+    def bounded(self, load: Load) -> Load:
+        """The server chooses how recordings are prepared, and each way leaves a copy on disk."""
+
+        def loaded(preparation: Preparation) -> Prepared:
+            prepared = load(preparation)
+            self.clear_cache(keep=_MOST_CACHED)
+            return prepared
+
+        return loaded
+
+    def clear_cache(self, keep: int = 0) -> None:
+        """Deletes all but the newest `keep` files."""
+        files = [file for file in self.cache.rglob("*") if file.is_file()]
+        if keep:
+            files = sorted(files, key=lambda file: -file.stat().st_mtime_ns)[keep:]
+        for file in files:
+            file.unlink(missing_ok=True)

@@ -27,18 +27,20 @@ def serve(folder: DeviceFolder, load: Load, *, synthetic: bool) -> None:
     # As in a simulation's workers, so that the bits are the same.
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
+    load = folder.bounded(load)
     with exclusive(folder.path, f"{folder.path}: this device is already up."):
         _Node(folder, load, synthetic).work()
         while not folder.consent().withdrawn:
+            stamp = folder.stamp()
             try:
                 node = _Node(folder, load, synthetic)
             except InputError as error:
                 log.warning("Paused. %s", error)
-                stamp = folder.stamp()
-                while folder.stamp() == stamp:
+                while folder.stamp() == stamp and not folder.consent().withdrawn:
                     time.sleep(_LATEST_POLL)
             else:
                 node.work()
+    folder.clear_cache()  # It may have been preparing recordings when the owner withdrew.
     log.info("The owner has withdrawn.")
 
 
@@ -46,8 +48,8 @@ class _Node:
     """Lasts as long as the consent that it was made from."""
 
     def __init__(self, folder: DeviceFolder, load: Load, synthetic: bool) -> None:
+        self._folder, self._stamp = folder, folder.stamp()  # First, so that no change is missed.
         consent = folder.consent()
-        self._folder, self._stamp = folder, folder.stamp()
         approve = f"Run: fedwear device approve {folder.path}"
         if consent.withdrawn:
             raise InputError(f"{folder.path}: its owner has withdrawn. It cannot join again.")

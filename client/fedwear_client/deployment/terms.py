@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from fedwear_client.policy import Policy
-from fedwear_common.deployment.papers import Card, Invitation, fingerprint
+from fedwear_common.deployment.papers import Card, Invitation
 from fedwear_common.errors import InputError
 
 
@@ -26,14 +26,17 @@ def policy_terms(policy: Policy) -> Iterator[str]:
         )
     if policy.share_score:
         yield (
-            "WARNING: the server may ask how well a model does on you, for each activity. The "
-            "answers are exact, bear this device's name, and are outside any privacy budget."
+            "WARNING: the server may ask how well a model does on you, at most "
+            f"{policy.most_scores} times in all. The answers are exact, bear this device's name, "
+            "and show how much of each activity you labelled. The server chooses the models, so "
+            "it could use them to learn other things about you. No privacy limit covers this."
         )
     else:
         yield "How well a model does on you stays here. It may count towards a group's mean."
     yield (
         "The server learns this device's name and network address, when it takes part, how long "
-        "it takes to answer, and whether this policy allows a study."
+        "it takes to answer, this policy, and what is left of its limits. It may learn which "
+        "sensors you have, and when and for how long you recorded."
     )
     yield "You can withdraw at any time. What has been sent by then cannot be taken back."
 
@@ -44,12 +47,11 @@ def _privacy_terms(policy: Policy) -> Iterator[str]:
         f"may spend epsilon {policy.epsilon:g} (delta {policy.delta:g}); lower is more private."
     )
     if policy.unit == "subject":
-        yield "That limit covers everything that you recorded, taken together."
+        yield "That limit covers all your signals and labels, taken together."
     else:
         yield (
             f"WARNING: that limit covers any one {policy.segment_seconds:g}-second segment, not "
-            "you as a whole. Lasting traits, such as how you walk, may still show, and the server "
-            "learns how much you recorded."
+            "you as a whole. Lasting traits, such as how you walk, may still show."
         )
     if policy.trust == "local":
         yield "This device adds all the noise itself, so the limit holds against any server."
@@ -68,12 +70,11 @@ def invitation_terms(card: Card, before: Invitation | None, after: Invitation) -
             "server's operator to enrol its card.json, and to send the invitation again."
         )
     if before is None or (before.address, before.authority) != (after.address, after.authority):
-        yield (
-            f"It connects to {after.address}. Check with the operator that the server's "
-            f"fingerprint is {fingerprint(after.authority)}."
-        )
+        yield f"It connects to {'another' if before else 'the'} server at {after.address}."
     known = before.roster if before else {card.name: card.identity}
     if added := [name for name, key in after.roster.items() if known.get(name) != key]:
         yield f"It trusts that these are real devices of other people: {', '.join(added)}."
     if removed := [name for name in known if name not in after.roster]:
         yield f"These no longer take part: {', '.join(removed)}."
+    if after != before:
+        yield f"Check with the operator that this invitation's fingerprint is {after.fingerprint}."

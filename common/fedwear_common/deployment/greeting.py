@@ -19,10 +19,14 @@ Role = Literal["train", "score", "pool"]
 
 
 class Ask(Record):
-    """An instruction like those to come, without weights, and the most that they will cost."""
+    """An instruction like those to come, without weights, and the most that they will cost.
+
+    `scores` is how many of its own the device must have left to share.
+    """
 
     instruction: Instruction
     events: tuple[Event, ...] = Field(default=(), max_length=16)
+    scores: int = Field(default=0, ge=0)
 
 
 class Proposal(Record):

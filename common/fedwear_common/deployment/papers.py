@@ -44,11 +44,6 @@ def _certificate(text: str) -> str:
     )
 
 
-def fingerprint(text: str) -> str:
-    """Short enough to read out over the phone."""
-    return hashlib.sha256(text.encode()).digest()[:10].hex("-", 2)
-
-
 Name = Annotated[str, Field(pattern=NAME)]
 Address = Annotated[str, Field(pattern=ADDRESS)]
 Identity = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
@@ -73,6 +68,11 @@ class Paper(Record):
 
     def write(self, path: Path) -> None:
         write_atomically(path, self.model_dump_json(indent=2))
+
+    @property
+    def fingerprint(self) -> str:
+        """Of all that it says. Short enough to read out over the phone."""
+        return hashlib.sha256(self.model_dump_json().encode()).digest()[:10].hex("-", 2)
 
 
 class Card(Paper):

@@ -12,11 +12,9 @@ export class Recording {
   #latest = -Infinity;
 
   add({ seconds, acc, gyro }, label) {
-    if (!this.rows.length) {
-      this.gyro = gyro !== null;
-      this.epoch = Date.now() / 1000 - seconds;
-    }
-    const values = [...acc, ...(this.gyro ? (gyro ?? [null, null, null]) : [])];
+    this.epoch ??= Date.now() / 1000 - seconds;
+    this.gyro ||= gyro !== null; // A gyroscope may wake up after the accelerometer.
+    const values = [...acc, ...(gyro ?? [null, null, null])];
     const cells = [(this.epoch + seconds).toFixed(6), ...values.map((v) => v?.toFixed(6) ?? "")];
     this.rows.push(`${cells.join()},"${label.replaceAll('"', '""')}"\n`);
     const step = seconds - this.#latest;
@@ -27,6 +25,7 @@ export class Recording {
   file() {
     const name = `fedwear-${new Date().toISOString().slice(0, 19).replace(/[T:]/g, "-")}.csv`;
     const header = `${HEADER}${this.gyro ? GYRO : ""},activity\n`;
-    return new File([header, ...this.rows], name, { type: "text/csv" });
+    const rows = this.gyro ? this.rows : this.rows.map((row) => row.replace(",,,", ""));
+    return new File([header, ...rows], name, { type: "text/csv" });
   }
 }

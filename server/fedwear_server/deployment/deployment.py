@@ -66,8 +66,8 @@ def deploy(
         federation.assemble()
         if shy := [name for name in made[0].validation if attendance.declined(name, "score")]:
             raise InputError(
-                f"Validation devices must share their scores, and these do not: {listed(shy)}. "
-                "Change --validation-subjects."
+                "Validation devices must share their scores, and these do not, or have too few "
+                f"left: {listed(shy)}. Ask their owners, or change --validation-subjects."
             )
         if any(greeting.synthetic for greeting in attendance.greetings.values()):
             config = config.but(origin=origin.but(synthetic=True))
@@ -107,6 +107,7 @@ def _complete(settings: Settings) -> Settings:
 
 def _deliver(fleet: Fleet, subjects: list[str], folder: Path) -> str:
     fleet.refresh()
+    subjects = [name for name in subjects if name in fleet.cards]
     parts, waiting = {"model": (folder / MODEL_FILE).read_bytes()}, list(subjects)
     for name, reply in fleet.ask("evaluate", dict.fromkeys(subjects, parts)).items():
         with suppress(ValueError):

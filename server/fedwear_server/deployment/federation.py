@@ -101,11 +101,19 @@ class LiveFederation(Federation):
 
     def each(self, instruction: Instruction, mechanism: Mechanism) -> dict[str, Tensor]:
         """Whoever was lost while being scored gets one more deadline to return."""
+        shared: dict[str, Tensor] = {}
         with suppress(RoundLost):
-            if len(shared := super().each(instruction, mechanism)) == len(instruction.cohort):
-                return shared
-        self._await(instruction.cohort)
-        return super().each(instruction, mechanism)
+            shared = super().each(instruction, mechanism)
+        # Nobody is asked twice for an answer that came, since a device has only so many.
+        if missing := tuple(name for name in instruction.cohort if name not in shared):
+            self._await(missing)
+            try:
+                shared |= super().each(instruction.but(cohort=missing), mechanism)
+            except RoundLost as lost:
+                if not shared:
+                    raise
+                self._say(f"Not scored: {listed(missing)}: {lost}.")
+        return shared
 
     def _carry(self, request: Request) -> Iterator[Response]:
         silent = set(request.notes)

@@ -19,7 +19,9 @@ class Fleet:
     """After a break, the next `refresh` starts a new Flower run. Devices keep their keys."""
 
     def __init__(self, server: ServerFolder, deadline: float) -> None:
-        self.cards, self._deadline = server.devices(), deadline
+        self._server, self._deadline, self._stamp = server, deadline, 0
+        self.cards = server.devices()
+        """Those enrolled at the start, less those revoked since."""
         self._control, self._secret = server.control(), (server.path / SECRET).read_bytes()
         self._grid: ServerAppGrid | None = None
         self._nodes: dict[str, int] = {}
@@ -35,6 +37,10 @@ class Fleet:
         return GridLink(self._post, self._nodes, {"version": VERSION})
 
     def refresh(self) -> None:
+        if self._stamp != (stamp := self._server.stamp()):
+            self._stamp, enrolled = stamp, self._server.devices()
+            for name in [name for name, card in self.cards.items() if enrolled.get(name) != card]:
+                del self.cards[name]
         with self._surviving():
             self._grid = self._grid or self._control.start_run(self._secret)
             online = {node.public_key.decode(): node for node in self._grid.get_nodes()}

@@ -36,13 +36,13 @@ def proposals(
     scoring = training.but(
         stage="evaluate", disclosure="individual", task=Evaluate(of="activity"), noise=None
     )
-    held_out: dict[Role, Ask] = {"score": Ask(instruction=scoring)}
+    pool: dict[Role, Ask] = {}
     if split.test and design.spec.contract.tasks and not (state and state.pooled):
         noise, events = pooling_budget(design)
         pooling = scoring.but(
             cohort=split.test, disclosure="masked", task=Score(of="activity"), noise=noise
         )
-        held_out["pool"] = Ask(instruction=pooling, events=events)
+        pool["pool"] = Ask(instruction=pooling, events=events)
 
     def proposal(subject: str) -> Proposal:
         trains = subject in split.train
@@ -50,6 +50,9 @@ def proposals(
         peers = {name: cards[name].identity for name in group if name in cards}
         left = (e.but(steps=e.steps - charged[subject, s]) for s, e in study.budget.items())
         ask = Ask(instruction=training, events=tuple(event for event in left if event.steps > 0))
-        return Proposal(asks={"train": ask} if trains else held_out, peers=peers)
+        if trains:
+            return Proposal(asks={"train": ask}, peers=peers)
+        score = Ask(instruction=scoring, scores=study.scores_ahead(subject, state))
+        return Proposal(asks={"score": score, **pool}, peers=peers)
 
     return {subject: proposal(subject) for subject in subjects}

@@ -23,7 +23,7 @@ def averaging_step(design: Design, stage: str, task: Train, *, select: bool = Fa
     """With `select`, it ends on the round that validation subjects score best."""
     cost = (2 if task.goal.objective else 1) if "encoder" in task.goal.parts else 0.2
     run = partial(_average, stage, task, select and bool(design.split.validation))
-    return Step(stage, run, task.training.rounds, cost)
+    return Step(stage, run, task.training.rounds, cost, merits=int(select))
 
 
 def remembered(stored: bytes, like: Tensor) -> Tensor:

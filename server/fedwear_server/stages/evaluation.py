@@ -15,12 +15,13 @@ from fedwear_server.scores import (
 )
 
 
-def evaluate(rounds: Rounds, model: Model, subjects: Sequence[str]) -> Tallies:
+def evaluate(
+    rounds: Rounds, model: Model, subjects: Sequence[str], *, keep: bool = True
+) -> Tallies:
     """A subject with no labels for a task has no score for it."""
     activity, fatigue, classes = {}, {}, model.spec.contract.classes
-    subjects = rounds.federation.sharing(subjects)
     for task in model.spec.contract.tasks if subjects else ():
-        for subject, vector in rounds.each(Evaluate(of=task), model, subjects).items():
+        for subject, vector in rounds.each(Evaluate(of=task), model, subjects, keep=keep).items():
             if task == "activity" and vector.sum() > 0.5:
                 counts = vector.round().long().view(-1, len(classes)).numpy()
                 activity[subject] = Confusion(classes, counts)
@@ -31,7 +32,7 @@ def evaluate(rounds: Rounds, model: Model, subjects: Sequence[str]) -> Tallies:
 
 def merit(rounds: Rounds, model: Model) -> float:
     """On the validation subjects: weighted F1, less fatigue's error relative to the baseline's."""
-    tallies, score = evaluate(rounds, model, rounds.design.split.validation), 0.0
+    tallies, score = evaluate(rounds, model, rounds.design.split.validation, keep=False), 0.0
     if tallies.activity:
         score += f1_scores(pool_confusions(tallies.activity.values()).counts)[0]
     if tallies.fatigue:

@@ -63,7 +63,7 @@ def finetuning_steps(design: Design) -> list[Step]:
         ]
         steps += [s for t in every if t not in tasks for s in head_steps(design, t, "refit")]
     if design.split.validation and not design.private:
-        steps.append(Step("finetune", _choose))
+        steps.append(Step("finetune", _choose, merits=2))
     return steps
 
 
