@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import ceil
 
+import torch
+
 from fedwear_common.errors import InputError
 from fedwear_common.learning.encoders import ENCODERS
 from fedwear_common.learning.model import Model
@@ -19,6 +21,8 @@ from fedwear_common.privacy.accounting import Guarantee
 from fedwear_common.privacy.events import Event
 from fedwear_common.secure_sum.roster import threshold
 from fedwear_common.settings import Settings, Training
+from fedwear_common.signals.features import fixed_features
+from fedwear_common.signals.sensors import SENSORS
 from fedwear_server.cohorts import Cohorts
 from fedwear_server.split import Split
 
@@ -123,7 +127,11 @@ class Design:
                 "There is nothing to train: no labels and no encoder. To pretrain under DP, set "
                 "privacy.shares.pretrain=1; otherwise name data.tasks."
             )
-        if contract.classes and not Model.initial(self.spec, 0).heads["activity"].width:
+        blank = torch.zeros(
+            1, contract.window, sum(len(SENSORS[s].channels) for s in contract.sensors)
+        )
+        features = fixed_features(blank, contract.sensors, contract.rate, model.features)
+        if contract.classes and not (kind.width or features.shape[1]):
             raise InputError(
                 "The activity head has no inputs. Add acc or gyro, an encoder, or "
                 'model.features = "rich", or set data.tasks=fatigue.'

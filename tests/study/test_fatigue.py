@@ -104,3 +104,9 @@ def test_scores_that_would_give_a_meaningless_result_are_refused(
 ):
     with pytest.raises(InputError, match=message):
         rescored(lambda scores: scores * scale, settings)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_private_study_of_the_pulse_alone_is_pointed_to_fatigue(study):
+    with pytest.raises(InputError, match=r"no inputs.*data\.tasks=fatigue"):
+        study({"data.sensors": "ppg", "privacy.epsilon": 8})
