@@ -92,15 +92,15 @@ def _validate(layer: Layer) -> Settings:
 
 
 def resolve(chosen: Layer, beneath: Layer | None = None) -> Settings:
-    """`chosen` is what the user said. Beneath it lie, in order: the recipe, the defaults of a
-    private study, and `beneath`."""
+    """`chosen` is what the user said. Beneath it lie, in order: the defaults of a private
+    study, the recipe, and `beneath`."""
     defaults = dotted(Settings().model_dump())
     said = _validate({k: v for k, v in chosen.items() if k.startswith(_DECIDING)})
-    layer, privacy = defaults | dict(RECIPES[said.recipe]), said.privacy
+    layer, recipe, privacy = defaults, RECIPES[said.recipe], said.privacy
     if privacy.epsilon:
         layer |= PRIVATE[privacy.unit]
-        if (layer | dict(chosen))["pretrain.objective"] == "distil":
-            layer["privacy.shares.pretrain"] = 0.5
+        if "model.encoder" in recipe or chosen.get("pretrain.objective") == "distil":
+            layer["privacy.shares.pretrain"] = 0.5  # Its encoder is what was asked for.
         elif not (privacy.shares.pretrain or privacy.shares.finetune):
             layer["model.encoder"] = "none"  # An untrained encoder only adds inputs to be noised.
-    return _validate(layer | dict(beneath or {}) | dict(chosen))
+    return _validate(layer | dict(recipe) | dict(beneath or {}) | dict(chosen))

@@ -14,6 +14,7 @@ from fedwear_server.run_folder import CONFIG_FILE, Config, check_unused, fold_fo
 from fedwear_server.split import Split
 
 _INHERITED = ("data.sensors", "data.rate", "model.encoder", "model.inputs", "model.scaling")
+_NO_PRETRAINING = {"pretrain.rounds": 0, "privacy.shares.pretrain": 0}
 _SPLIT = ("data.test_subjects", "data.folds", "data.validation_subjects")
 
 
@@ -54,7 +55,7 @@ def _settings(chosen: Layer, stored: Config | None) -> Settings:
         if not chosen.keys() & _SPLIT:
             names += _SPLIT
     kept = {name: before[name] for name in names if before[name] is not None}
-    return resolve(chosen, kept if distils else kept | {"pretrain.rounds": 0})
+    return resolve(chosen, kept if distils else kept | _NO_PRETRAINING)
 
 
 def design_for(settings: Settings, made: list[Split], fold: int) -> Design:

@@ -92,3 +92,10 @@ def test_folds_displace_a_files_test_subjects(tmp_path):
     (file := tmp_path / "study.toml").write_text("data.test_subjects = [1, 2]")
     data = resolve(chosen_settings({"folds": 3}, file)).data
     assert (data.folds, data.test_subjects) == (3, None)
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_under_privacy_a_model_has_an_encoder_only_if_one_is_trained(recipe):
+    settings = resolve({"recipe": recipe, "privacy.epsilon": 8})
+    assert settings.model.encoder == RECIPES[recipe].get("model.encoder", "none")
+    assert bool(settings.privacy.shares.pretrain) == (recipe != "fast")
