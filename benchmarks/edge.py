@@ -14,6 +14,7 @@ import subprocess
 import sys
 import time
 import venv
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -44,6 +45,7 @@ from phone import Phone, chromium, hosting  # noqa: E402
 from specimens import samples, write  # noqa: E402
 
 FEDWEAR = [sys.executable, "-m", "fedwear"]
+SYSTEMS = ("ios", "light"), ("android", "dark")
 
 
 def weighted_f1(truth: np.ndarray, found: np.ndarray) -> float:
@@ -166,16 +168,19 @@ def serve(bundle: Path, streams: int, seconds: int) -> None:
 
 
 def page(bundle: Path, recordings: list[Path], shots: Path | None, scratch: Path) -> None:
-    """Each recording is replayed as a phone would sense it: at 60 Hz, with jitter."""
+    """Python reads each recording as it is. The page gets it sample for sample, and then
+    interpolated to 60 Hz with jitter, which also smooths it."""
     contract, rng = Bundle(bundle).contract, np.random.default_rng(0)
     with chromium() as browser, hosting(bundle / "phone") as url:
-        for system, scheme in ("ios", "light"), ("android", "dark"):
+        for altered, (system, scheme) in product((False, True), SYSTEMS):
             phone = Phone(browser, url, system, device_scale_factor=2, color_scheme=scheme)
             same, clock = [], 0.0
             for path in recordings:
                 signal = prepare_recording(path, contract.preparation()).signal
-                ticks = np.arange(0, len(signal) / contract.rate - 0.01, 1 / 60)
-                ticks[1:] += rng.uniform(-0.002, 0.002, len(ticks) - 1)
+                ticks = np.arange(len(signal)) / contract.rate
+                if altered:
+                    ticks = np.arange(0, len(signal) / contract.rate - 0.01, 1 / 60)
+                    ticks[1:] += rng.uniform(-0.002, 0.002, len(ticks) - 1)
                 at = ticks * contract.rate
                 rows = np.column_stack([np.interp(at, np.arange(len(signal)), c) for c in signal.T])
                 expected = fedwear.predict(bundle, path).activity
@@ -193,7 +198,8 @@ def page(bundle: Path, recordings: list[Path], shots: Path | None, scratch: Path
             check = [*FEDWEAR, "data", "check", phone.save(scratch)]
             status = subprocess.run(check, capture_output=True, check=False).returncode
             print(
-                f"{system}: {np.mean(same):.1%} of {len(same)} windows as Python; "
+                f"{system}, {'at 60 Hz' if altered else 'as recorded'}: "
+                f"{np.mean(same):.1%} of {len(same)} windows as Python; "
                 f"{len(phone.strays(url))} requests elsewhere; `data check` exits {status}"
             )
 

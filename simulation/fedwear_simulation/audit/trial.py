@@ -154,7 +154,9 @@ def audit(chosen: Layer, *, control: bool = False, progress: Progress | None = N
         control=control,
         claimed=claimed,
         lower_bound=found.epsilon,
-        ceiling=best_guesses(canaries.present.astype(float), canaries.present, guarantee.delta).epsilon,
+        ceiling=best_guesses(
+            canaries.present.astype(float), canaries.present, guarantee.delta
+        ).epsilon,
         guesses=found.made,
         right=found.right,
         refuted=found.epsilon > claimed,
