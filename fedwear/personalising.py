@@ -8,7 +8,7 @@ from fedwear_client.recordings.cache import prepare_subject
 from fedwear_client.recordings.subjects import find_owner
 from fedwear_common.errors import InputError
 from fedwear_common.learning.model_file import MODEL_FILE, load_model, save_model
-from fedwear_common.storage import write_atomically
+from fedwear_common.storage import is_vacant, write_atomically
 from fedwear_server.run_folder import claimed
 from fedwear_server.statement import PRIVACY_FILE, Statement
 
@@ -33,7 +33,7 @@ def personalize(model: str | Path, data: str | Path, out: str | Path) -> Persona
     classes, folder = network.spec.contract.classes, Path(out).resolve()
     if not classes:
         raise InputError(f"{model}: it has no activity head to adapt. Name a model that has one.")
-    if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
+    if not is_vacant(folder):
         raise InputError(f"{folder}: it exists, and is never overwritten. Choose another --out.")
     prepared, _ = prepare_subject(find_owner(Path(data)), network.spec.contract.preparation())
     try:

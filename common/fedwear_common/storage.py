@@ -34,6 +34,11 @@ def cache_folder() -> Path:
     return folder
 
 
+def is_vacant(path: Path) -> bool:
+    """Whether a folder can go there and replace nothing."""
+    return not path.exists() or (path.is_dir() and not any(path.iterdir()))
+
+
 def write_secret(path: Path, content: bytes) -> None:
     """A new file that nobody else could ever read."""
     path.touch(mode=0o600, exist_ok=False)

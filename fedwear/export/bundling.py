@@ -18,7 +18,7 @@ from fedwear_common.errors import InputError, StudyError
 from fedwear_common.learning.model_file import MODEL_FILE, pack_model
 from fedwear_common.settings import TaskName
 from fedwear_common.signals.sensors import SENSORS
-from fedwear_common.storage import write_atomically
+from fedwear_common.storage import is_vacant, write_atomically
 from fedwear_server.statement import PRIVACY_FILE, Statement
 
 PAGE_FOLDER = "phone"
@@ -32,7 +32,7 @@ def export(run: str | Path, out: str | Path) -> Manifest:
         StudyError: A float graph does not give torch's answers.
     """
     run, out = Path(run), Path(out)
-    if out.exists() and not (out.is_dir() and not any(out.iterdir())):
+    if not is_vacant(out):
         raise InputError(f"{out}: it exists, and export never overwrites. Choose another --out.")
     network, folder = Network.load(run), run if run.is_dir() else run.parent
     files = {PRIVACY_FILE: _statement(folder, network).model_dump_json(indent=2).encode()}
