@@ -58,15 +58,15 @@ class Rounds:
         self, stage: str, task: Task, clip: float | None = None, among: Sequence[str] | None = None
     ) -> Total | None:
         """One vector from everyone, or from those `among` them. None: it was paid for and lost."""
+        if self.design.private and self.state.cursor.round:
+            self.progress.note(f"{stage}: a release was paid for and lost in the interruption.")
+            self.record(stage, 0, None)
+            return None
         cohorts = self.design.cohorts.census()
         if among is not None:
             cohorts = [tuple(s for s in cohort if s in among) for cohort in cohorts]
         cohorts = [self.federation.attending(cohort) for cohort in cohorts]
         instructions = [self._instruction(stage, task, cohort, 0, clip) for cohort in cohorts]
-        if self.design.private and self.state.cursor.round:
-            self.progress.note(f"{stage}: a release was paid for and lost in the interruption.")
-            self.record(stage, 0, None)
-            return None
         self._charge(instructions, 0)
         answers = map(self._sum, instructions, [*cohorts[1:], self.design.cohorts.of_round(0)])
         totals = [total for total in answers if total]
