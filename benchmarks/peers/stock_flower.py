@@ -1,0 +1,88 @@
+"""A study on stock Flower and PyTorch: FedAvg on Ray, with one actor for each core.
+
+    python stock_flower.py FOLDER
+
+FOLDER holds `work.json` and each subject's finished windows. It gains `flower.json`.
+"""
+
+import json
+import math
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
+from flwr.clientapp import ClientApp
+from flwr.serverapp import ServerApp
+from flwr.serverapp.strategy import FedAvg
+from flwr.simulation import run_simulation
+from stock_torch import Classifier, SimCLR, batches, optimiser
+
+client, server = ClientApp(), ServerApp()
+
+
+def examples(folder, name):
+    with np.load(Path(folder) / f"{name}.npz") as stored:
+        return torch.from_numpy(stored["windows"]), torch.from_numpy(stored["classes"])
+
+
+@client.train()
+def train(message, context):
+    stage = message.content["config"]
+    model = SimCLR(stage["recipe"]) if stage["name"] == "pretrain" else Classifier(stage["classes"])
+    model.load_state_dict(message.content["arrays"].to_torch_state_dict())
+    windows, classes = examples(stage["folder"], context.node_config["partition-id"])
+    progress = (stage["server-round"] - 1) / stage["rounds"] * (stage["schedule"] == "cosine")
+    descent = optimiser(model, stage, stage["rate"] * (1 + math.cos(math.pi * progress)) / 2)
+    seen = 0
+    for batch in batches(len(windows), stage):
+        descent.zero_grad()
+        model.loss(windows[batch], classes[batch]).backward()
+        descent.step()
+        seen += len(batch)
+    reply = {
+        "arrays": ArrayRecord(model.state_dict()),
+        "metrics": MetricRecord({"num-examples": seen}),
+    }
+    return Message(RecordDict(reply), reply_to=message)
+
+
+@server.main()
+def study(grid, context):
+    folder = Path(sys.argv[1]).resolve()
+    work, result = json.loads((folder / "work.json").read_text()), {}
+    everyone = {"min_train_nodes": work["subjects"], "min_available_nodes": work["subjects"]}
+
+    def run(name, model):
+        stage, ends = work[name], result.setdefault(name, [])
+        shared = {key: work[key] for key in ("recipe", "classes")}
+        averaged = FedAvg(fraction_evaluate=0, **everyone).start(
+            grid,
+            ArrayRecord(model.state_dict()),
+            stage["rounds"],
+            train_config=ConfigRecord(stage | shared | {"name": name, "folder": str(folder)}),
+            evaluate_fn=lambda *_: ends.append(time.time()),
+        )
+        model.load_state_dict(averaged.arrays.to_torch_state_dict())
+        return model
+
+    torch.manual_seed(work["seed"])
+    pretrained = run("pretrain", SimCLR(work["recipe"]))
+    if work["finetune"]["rounds"]:
+        model = Classifier(work["classes"])
+        model.encoder.load_state_dict(pretrained.encoder.state_dict())
+        run("finetune", model).eval()
+        windows, classes = examples(folder, "test")
+        with torch.no_grad():
+            cells = classes * work["classes"] + model(windows).argmax(1)
+        counts = cells.bincount(minlength=work["classes"] ** 2)
+        result["confusion"] = counts.view(work["classes"], -1).tolist()
+    (folder / "flower.json").write_text(json.dumps(result | {"ended": time.time()}))
+
+
+if __name__ == "__main__":
+    nodes = json.loads((Path(sys.argv[1]) / "work.json").read_text())["subjects"]
+    resources = {"client_resources": {"num_cpus": 1, "num_gpus": 0}}
+    run_simulation(server, client, nodes, backend_config=resources)
