@@ -7,6 +7,7 @@ setup: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
+	@echo 'Installing into .venv. PyTorch is large, so the first time takes a while.'
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
 
