@@ -32,7 +32,7 @@ from fedwear_client.edge.network import Network
 from fedwear_client.edge.service import SERVICE
 from fedwear_client.recordings.single import prepare_recording
 from fedwear_client.windows import UNLABELLED, Windows
-from fedwear_common.learning.encoders import build_encoder
+from fedwear_common.learning.encoders import Encoder
 from fedwear_common.learning.f1 import f1_scores
 from fedwear_common.signals.sensors import Preparation
 from fedwear_server.run_folder import Config, fold_folder
@@ -87,7 +87,7 @@ def model(run: Path, data: str, scratch: Path) -> None:
 
     # A different real window each time, since sorting one again and again is quicker.
     rows = windows.rows(np.arange(len(windows)))[:, None]
-    paper = build_encoder("paper", "raw", contract.sensors).eval()
+    paper = Encoder("paper", "raw", contract.sensors).eval()
     jobs = {name: lambda w, each=each: each.answer("activity", w) for name, each in models.items()}
     jobs["paper"] = lambda window: paper(torch.from_numpy(window))
     taken = {name: [] for name in jobs}

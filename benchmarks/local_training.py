@@ -21,7 +21,7 @@ from fedwear_client.policy import Policy
 from fedwear_common.instruction import Instruction
 from fedwear_common.layers import resolve
 from fedwear_common.learning.model import Model
-from fedwear_common.learning.objectives import nt_xent
+from fedwear_common.learning.objectives.simclr import nt_xent
 from fedwear_common.learning.spec import Contract, ModelSpec
 from fedwear_common.messages import Request
 from fedwear_common.tasks import Goal, Train

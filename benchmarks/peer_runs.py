@@ -19,6 +19,8 @@ _QUIET = {
     "FLWR_DISABLE_UPDATE_CHECK": "1",
     "RAY_USAGE_STATS_ENABLED": "0",
 }
+# PyTorch's tuning guide advises an allocator that keeps freed memory. This makes glibc's do so.
+_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**32)}
 
 
 def environment(folder: Path) -> Path:
@@ -71,7 +73,7 @@ def run_peer(python: Path, peer: str, chosen):
         hand_over(chosen, folder)
         # Without this file in the home folder, Ray asks cloud metadata addresses where it runs.
         (folder / "ray_bootstrap_config.yaml").write_text("{}")
-        variables = os.environ | _QUIET | {"HOME": name, "PYTHONPATH": str(PEERS)}
+        variables = os.environ | _QUIET | _ALLOCATOR | {"HOME": name, "PYTHONPATH": str(PEERS)}
         started = time.time()
         command = [python, PEERS / f"stock_{peer}.py", folder]
         subprocess.run(command, check=True, env=variables, stdout=sys.stderr)

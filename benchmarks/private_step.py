@@ -28,7 +28,7 @@ from fedwear_client.release import clipped_sum, release
 from fedwear_client.tasks.job import Job
 from fedwear_client.tasks.table import units
 from fedwear_client.windows import Windows
-from fedwear_common.learning.encoders import TimeConv
+from fedwear_common.learning.convolution import TimeConv
 from fedwear_common.learning.model import Model, flatten
 from fedwear_common.learning.spec import Contract, ModelSpec
 from fedwear_common.privacy.mechanism import Mechanism, Noise

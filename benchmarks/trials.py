@@ -1,10 +1,22 @@
 """Runs that a benchmark keeps, so that it can be stopped and started again."""
 
+import argparse
 import json
 from pathlib import Path
 from statistics import mean
 
 import fedwear
+
+
+def arguments(description, name, rows, *, data=True):
+    """What every table's command takes."""
+    parser = argparse.ArgumentParser(description=description)
+    if data:
+        parser.add_argument("data", help="MotionSense")
+    parser.add_argument("--out", type=Path, default=Path("runs") / name)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--rows", nargs="+", choices=rows, default=rows)
+    return parser
 
 
 def trial(folder: Path, data, **arguments):
@@ -14,6 +26,15 @@ def trial(folder: Path, data, **arguments):
     return json.loads((folder / "metrics.json").read_text())["tasks"]
 
 
-def spread(values):
-    text = f"{mean(values):.3f}"
-    return f"{text} ({min(values):.3f} to {max(values):.3f})" if len(values) > 1 else text
+def kept(path: Path, measure):
+    """What `measure` returns, or returned in an earlier start."""
+    if not path.exists():
+        measured = json.dumps(measure())
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(measured)
+    return json.loads(path.read_text())
+
+
+def spread(values, digits=3):
+    middle, low, high = (f"{pick(values):.{digits}f}" for pick in (mean, min, max))
+    return f"{middle} ({low} to {high})" if len(values) > 1 else middle

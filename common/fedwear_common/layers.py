@@ -9,14 +9,15 @@ from typing import Any
 from pydantic import ValidationError
 
 from fedwear_common.errors import InputError
-from fedwear_common.recipes import PRIVATE, RECIPES, Layer
+from fedwear_common.recipes import FOR_OBJECTIVE, PRIVATE, RECIPES, Layer
 from fedwear_common.settings import Settings
 
 _LARGEST_FILE = 2**24
 _DEEPEST = 8
 _HELD_OUT = {"data.test_subjects", "data.folds"}
 _KIND = ("recipe", "privacy.epsilon", "privacy.unit")
-_DECIDING = (*_KIND, "privacy.shares.")  # The settings that choose the others' defaults.
+# The settings that choose the others' defaults.
+_DECIDING = (*_KIND, "privacy.shares.", "pretrain.objective")
 
 
 def dotted(table: Mapping[str, object], prefix: str = "") -> dict[str, object]:
@@ -93,14 +94,15 @@ def _validate(layer: Layer) -> Settings:
 
 def resolve(chosen: Layer, beneath: Layer | None = None) -> Settings:
     """`chosen` is what the user said. Beneath it lie, in order: the defaults of a private
-    study, the recipe, and `beneath`."""
+    study, the recipe, the objective's own, and `beneath`."""
     defaults = dotted(Settings().model_dump())
     said = _validate({k: v for k, v in chosen.items() if k.startswith(_DECIDING)})
     layer, recipe, privacy = defaults, RECIPES[said.recipe], said.privacy
     if privacy.epsilon:
         layer |= PRIVATE[privacy.unit]
-        if "model.encoder" in recipe or chosen.get("pretrain.objective") == "distil":
+        if "model.encoder" in recipe or said.pretrain.objective != "simclr":
             layer["privacy.shares.pretrain"] = 0.5  # Its encoder is what was asked for.
         elif not (privacy.shares.pretrain or privacy.shares.finetune):
             layer["model.encoder"] = "none"  # An untrained encoder only adds inputs to be noised.
-    return _validate(layer | dict(recipe) | dict(beneath or {}) | dict(chosen))
+    layer |= {**recipe, **FOR_OBJECTIVE.get(said.pretrain.objective, {})}
+    return _validate(layer | dict(beneath or {}) | dict(chosen))

@@ -2,10 +2,14 @@
 
 from collections.abc import Mapping
 
-from fedwear_common.settings import RecipeName, Unit
+from fedwear_common.settings import ObjectiveName, RecipeName, Unit, ViewName
 
 Layer = Mapping[str, object]
 """Settings by their dotted names."""
+
+PAPER_VIEWS: tuple[ViewName, ...] = (
+    "noise", "scaling", "rotation", "negation", "flip", "permutation", "warp", "shuffle",
+)  # fmt: skip
 
 RECIPES: dict[RecipeName, Layer] = {
     "fast": {},
@@ -60,6 +64,11 @@ RECIPES: dict[RecipeName, Layer] = {
         "finetune.refit": False,
         "finetune.views.apply": (),
     },
+}
+
+# What an objective needs, whatever the recipe.
+FOR_OBJECTIVE: dict[ObjectiveName, Layer] = {
+    "transformations": {"pretrain.views.apply": PAPER_VIEWS},
 }
 
 # A rate applies to the mean gradient over the clip. The subject unit's small clips make every

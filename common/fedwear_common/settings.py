@@ -19,7 +19,7 @@ Trust = Literal["distributed", "local"]
 EncoderName = Literal["strided", "paper", "pooled", "separable", "none"]
 FeatureSet = Literal["rich", "compact", "physiology", "none"]
 Inputs = Literal["raw", "gravity", "both"]
-ObjectiveName = Literal["simclr", "distil"]
+ObjectiveName = Literal["simclr", "transformations", "masked", "distil"]
 RecipeName = Literal["fast", "paper", "multimodal", "student"]
 
 
@@ -96,6 +96,7 @@ class Training(Record):
     rate: Positive = 2e-3
     schedule: Literal["cosine", "constant"] = "cosine"
     server_momentum: Momentum = 0.6
+    precision: Literal["mixed", "full"] = "mixed"
     views: Views = Views()
 
     def shared(self) -> "Training":
@@ -209,6 +210,8 @@ class Settings(Record):
             raise ValueError("distributed noise needs the secure sum: keep it on, or trust local")
         if privacy.epsilon is None and privacy != Privacy():
             raise ValueError("privacy settings do nothing without a budget: add --epsilon")
+        if self.pretrain.objective == "transformations" and not self.pretrain.views.apply:
+            raise ValueError("pretrain.views.apply: name the views that are to be told apart")
         if self.fatigue.range and self.fatigue.range[0] >= self.fatigue.range[1]:
             raise ValueError("fatigue.range: give the lowest score, then the highest")
         return self

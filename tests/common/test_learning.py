@@ -7,10 +7,11 @@ import torch
 from torch.nn import functional
 
 from fedwear_common.errors import InputError
-from fedwear_common.learning.encoders import ENCODERS, TimeConv
+from fedwear_common.learning.convolution import TimeConv
+from fedwear_common.learning.encoders import ENCODERS, Dropout
 from fedwear_common.learning.model import Model, Snapshot
 from fedwear_common.learning.model_file import Provenance, load_model, save_model
-from fedwear_common.learning.objectives import nt_xent
+from fedwear_common.learning.objectives.simclr import nt_xent
 from fedwear_common.learning.ridge import pack_gram, solve_ridge, unpack_gram
 from fedwear_common.learning.spec import Contract, FatigueContract, ModelSpec
 from fedwear_common.settings import Architecture, EncoderName, Views
@@ -50,6 +51,46 @@ def test_time_conv_is_a_convolution_and_a_linear_layer_on_its_patches():
     stock = functional.conv1d(signal.mT, layer.weight.view(8, 5, 3).mT, layer.bias, 2, 2).mT
     torch.testing.assert_close(layer(signal), stock)
     torch.testing.assert_close(layer.patches(signal) @ layer.weight.T + layer.bias, stock)
+
+
+def gradients(output, layer, signal):
+    pulls = torch.randn(output.shape, generator=torch.Generator().manual_seed(1))
+    return output.float(), *torch.autograd.grad(
+        (output.float() * pulls).sum(), [signal, *layer.parameters()]
+    )
+
+
+def test_the_sparse_gradient_of_the_peaks_is_the_dense_one():
+    layer, signal = TimeConv(4, 6, 3, 1, 0), torch.randn(5, 20, 4, requires_grad=True)
+    keep = Dropout(0.3).mask((5, 18, 6), signal)
+    dense = gradients((layer(signal) * keep).amax(1), layer, signal)
+    torch.testing.assert_close(gradients(layer.peaks(signal, keep), layer, signal), dense)
+
+
+@pytest.mark.parametrize(("stride", "padding"), [(1, 0), (2, 2)])
+def test_gradients_in_bfloat16_are_within_a_hundredth_of_those_in_float32(stride, padding):
+    layer, signal = TimeConv(8, 16, 5, stride, padding), torch.randn(6, 31, 8, requires_grad=True)
+    brief = gradients(layer(signal.bfloat16()), layer, signal)
+    for ours, exact in zip(brief, gradients(layer(signal), layer, signal), strict=True):
+        assert (ours - exact).norm() < 0.01 * exact.norm()
+
+
+@pytest.mark.parametrize("size", [10**5, 3 * 10**6])
+def test_dropout_drops_its_share_afresh_each_time_and_keeps_the_mean(size):
+    first, second = (Dropout(0.1)(torch.ones(size)) for _ in range(2))
+    assert (first == 0).float().mean() == pytest.approx(0.1, abs=0.005)
+    assert (first + second == 0).float().mean() == pytest.approx(0.01, abs=0.002)
+    assert first.mean() == pytest.approx(1, abs=0.005)
+
+
+@pytest.mark.parametrize("encoder", ["strided", "paper", "pooled", "separable"])
+def test_the_training_pass_computes_what_the_deployed_one_does(encoder):
+    built, windows = model(encoder=encoder), torch.randn(400, 100, 9)
+    for layer in built.modules():
+        if isinstance(layer, Dropout):
+            layer.p = 0.0
+    deployed = built.embed(windows)
+    torch.testing.assert_close(built.train().embed(windows), deployed, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("encoder", get_args(EncoderName))

@@ -9,25 +9,32 @@ from torch.nn import functional
 
 from fedwear_client.tasks.job import Job
 from fedwear_client.windows import Indices
-from fedwear_common.learning.objectives import OBJECTIVES, Loss
+from fedwear_common.learning.objectives import OBJECTIVES
+from fedwear_common.learning.objectives.loss import Loss
 from fedwear_common.settings import TaskName
 from fedwear_common.signals.views import Augmenter
 from fedwear_common.tasks import Goal
 
 
 @contextmanager
-def training(goal: Goal, job: Job) -> Iterator[list[nn.Parameter]]:
-    """Unfreezes the goal's weights alone, and seeds dropout without disturbing the caller."""
+def training(goal: Goal, job: Job, *, mixed: bool = False) -> Iterator[list[nn.Parameter]]:
+    """Unfreezes the goal's weights alone, and seeds dropout without disturbing the caller.
+
+    With `mixed`, convolutions use bfloat16 on a processor that has instructions for it.
+    """
     weights = job.model.trainable(goal.parts, goal.frozen_layers)
     job.model.requires_grad_(False).train("encoder" in goal.parts)
     for weight in weights:
         weight.requires_grad_()
+    brief = mixed and weights[0].is_cpu and torch.cpu.get_capabilities().get("avx512_bf16")
+    job.model.encoder.precision = torch.bfloat16 if brief else torch.float32
     with torch.random.fork_rng(), torch.enable_grad():
         torch.manual_seed(job.rng.integers(2**63))
         try:
             yield weights
         finally:
             job.model.eval().zero_grad()
+            job.model.encoder.precision = torch.float32
 
 
 def _augmenter(goal: Goal, job: Job) -> Augmenter:
@@ -37,7 +44,7 @@ def _augmenter(goal: Goal, job: Job) -> Augmenter:
 def pretraining_loss(goal: Goal, job: Job, indices: Indices) -> Loss:
     assert goal.objective is not None
     windows = job.examples("activity").take(job.model, indices)
-    return OBJECTIVES[goal.objective](job.model, windows, _augmenter(goal, job), goal)
+    return OBJECTIVES[goal.objective].loss(job.model, windows, _augmenter(goal, job), goal)
 
 
 def head_losses(goal: Goal, job: Job, task: TaskName, indices: Indices) -> Tensor:

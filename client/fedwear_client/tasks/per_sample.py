@@ -15,7 +15,7 @@ from opacus.grad_sample import compute_linear_grad_sample
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fedwear_common.learning.encoders import Depthwise, TimeConv
+from fedwear_common.learning.convolution import Depthwise, TimeConv
 
 # glibc keeps freed memory only up to twice the largest block that it has seen freed, of at most
 # 32 MiB. Showing it such a block saves faulting every batch's gradients in afresh.

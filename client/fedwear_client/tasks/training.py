@@ -10,7 +10,7 @@ from fedwear_client.tasks.job import Job, Units, whole
 from fedwear_client.tasks.losses import head_losses, pretraining_loss, training
 from fedwear_client.windows import Indices
 from fedwear_common.learning.model import flatten
-from fedwear_common.learning.objectives import Loss
+from fedwear_common.learning.objectives.loss import Loss
 from fedwear_common.tasks import Train
 
 
@@ -45,7 +45,7 @@ def _losses(task: Train, job: Job) -> Iterator[tuple[Loss, int]]:
 
 
 def train(task: Train, job: Job) -> Units:
-    with training(task.goal, job) as weights:
+    with training(task.goal, job, mixed=task.training.precision == "mixed") as weights:
         before, rate = flatten(weights), task.training.rate
         encoder = set(job.model.encoder.parameters())
         groups = [

@@ -1,59 +1,45 @@
 """Encoders: (windows, time, channels) to (windows, width).
 
-None has BatchNorm, so a window's embedding never depends on its batch. All tensors stay
-channels-last, the layout in which oneDNN needs no copies.
+None has BatchNorm, so a window's embedding never depends on its batch.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache, reduce
+from math import ceil, prod
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fedwear_common.learning.convolution import Depthwise, TimeConv, as_image, as_signal
 from fedwear_common.settings import EncoderName, Inputs
 from fedwear_common.signals import motion
 from fedwear_common.signals.sensors import SENSORS, SensorName, channel_count, columns
 
-
-def _as_image(signal: Tensor) -> Tensor:
-    return signal[:, None].permute(0, 3, 1, 2)
-
-
-def _as_signal(image: Tensor) -> Tensor:
-    return image.permute(0, 2, 3, 1)[:, 0]
+_PIECE = 20_000  # Samples through the layers at once in training: activations stay in cache.
+_COINS = 2**22
 
 
-class TimeConv(nn.Linear):
-    """A convolution over time, stored as the linear layer that it applies to each patch."""
-
-    def __init__(self, inputs: int, outputs: int, kernel: int, stride: int, padding: int) -> None:
-        super().__init__(inputs * kernel, outputs)
-        self.kernel, self.stride, self.padding = kernel, stride, padding
-        nn.init.kaiming_normal_(self.weight)
-
-    def forward(self, input: Tensor) -> Tensor:
-        weight = self.weight.view(self.out_features, 1, self.kernel, -1).permute(0, 3, 1, 2)
-        stride, padding = (1, self.stride), (0, self.padding)
-        return _as_signal(functional.conv2d(_as_image(input), weight, self.bias, stride, padding))
-
-    def patches(self, signal: Tensor) -> Tensor:
-        """(windows, steps, kernel * channels), as overlapping views."""
-        flat = functional.pad(signal, (0, 0, self.padding, self.padding)).flatten(1)
-        return flat.unfold(1, self.in_features, self.stride * signal.shape[2])
+@lru_cache(maxsize=2)
+def _coins(share: float, dtype: torch.dtype, device: torch.device) -> Tensor:
+    kept = torch.rand(_COINS, generator=torch.Generator().manual_seed(0)) >= share
+    return (kept / (1 - share)).to(device, dtype)
 
 
-class Depthwise(nn.Conv2d):
-    """Filters each channel alone, and halves the length."""
+class Dropout(nn.Dropout):
+    """Reads its mask from a random place in one long one. Drawing it would take as long as the
+    convolutions do."""
 
-    def __init__(self, channels: int, kernel: int) -> None:
-        padding = 0, kernel // 2
-        super().__init__(
-            channels, channels, (1, kernel), (1, 2), padding, groups=channels, bias=False
-        )
+    def mask(self, shape: Sequence[int], like: Tensor) -> Tensor:
+        coins, size = _coins(self.p, like.dtype, like.device), prod(shape)
+        if 2 * size > _COINS:
+            return functional.dropout(like.new_ones(shape), self.p)
+        first = int(torch.randint(_COINS - size, ()))
+        return coins[first : first + size].view(shape)
 
     def forward(self, input: Tensor) -> Tensor:
-        return _as_signal(super().forward(_as_image(input)))
+        return input * self.mask(input.shape, input) if self.training else input
 
 
 class Normalise(nn.Module):
@@ -65,7 +51,7 @@ class Normalise(nn.Module):
 
 class Halve(nn.Module):
     def forward(self, signal: Tensor) -> Tensor:
-        return _as_signal(functional.max_pool2d(_as_image(signal), (1, 2), ceil_mode=True))
+        return as_signal(functional.max_pool2d(as_image(signal), (1, 2), ceil_mode=True))
 
 
 class OverTime(nn.Module):
@@ -76,9 +62,9 @@ class OverTime(nn.Module):
     def forward(self, signal: Tensor) -> Tensor:
         pooled = [signal.mean(1)] if self.mean else []
         if self.maximum:
-            peak = functional.max_pool2d(_as_image(signal), (1, signal.shape[1]))
+            peak = functional.max_pool2d(as_image(signal), (1, signal.shape[1]))
             pooled.append(peak.flatten(1))
-        return torch.cat(pooled, 1)
+        return torch.cat(pooled, 1).float() if self.training else torch.cat(pooled, 1)
 
 
 class AlongGravity(nn.Module):
@@ -131,7 +117,7 @@ def _paper(channels: int) -> list[nn.Module]:
     """Tang et al. 2020, arXiv 2011.11542."""
     layers: list[nn.Module] = []
     for filters, kernel in (32, 24), (64, 16), (96, 8):
-        layers += [TimeConv(channels, filters, kernel, 1, 0), nn.ReLU(), nn.Dropout(0.1)]
+        layers += [TimeConv(channels, filters, kernel, 1, 0), nn.ReLU(True), Dropout(0.1)]
         channels = filters
     return [*layers, OverTime(mean=False, maximum=True)]
 
@@ -154,24 +140,72 @@ class Nothing(nn.Module):
 
 @dataclass(frozen=True)
 class EncoderKind:
+    """`stride` is the samples between the steps that are pooled."""
+
     layers: Callable[[int], list[nn.Module]]
     width: int
+    stride: int
     shortest: int = 2
 
 
 ENCODERS: dict[EncoderName, EncoderKind] = {
-    "strided": EncoderKind(_strided, 192),
-    "paper": EncoderKind(_paper, 96, shortest=46),
-    "pooled": EncoderKind(_pooled, 64),
-    "separable": EncoderKind(_separable, 128),
-    "none": EncoderKind(lambda channels: [Nothing()], 0),
+    "strided": EncoderKind(_strided, 192, stride=16),
+    "paper": EncoderKind(_paper, 96, stride=1, shortest=46),
+    "pooled": EncoderKind(_pooled, 64, stride=4),
+    "separable": EncoderKind(_separable, 128, stride=16),
+    "none": EncoderKind(lambda channels: [Nothing()], 0, stride=1),
 }
 
 
-def build_encoder(
-    name: EncoderName, inputs: Inputs, sensors: Sequence[SensorName]
-) -> nn.Sequential:
-    if inputs == "raw" or "acc" not in sensors or name == "none":
-        return nn.Sequential(*ENCODERS[name].layers(channel_count(sensors)))
-    front = AlongGravity(sensors, keep_raw=inputs == "both")
-    return nn.Sequential(front, *ENCODERS[name].layers(front.channels))
+def _through(layers: Sequence[nn.Module], signal: Tensor) -> Tensor:
+    return reduce(lambda values, layer: layer(values), layers, signal)
+
+
+class Encoder(nn.Sequential):
+    """In training, its convolutions compute in `precision`."""
+
+    def __init__(self, name: EncoderName, inputs: Inputs, sensors: Sequence[SensorName]) -> None:
+        raw = inputs == "raw" or "acc" not in sensors or name == "none"
+        front = [] if raw else [AlongGravity(sensors, keep_raw=inputs == "both")]
+        channels = front[0].channels if front else channel_count(sensors)
+        body = ENCODERS[name].layers(channels)
+        super().__init__(*front, *body)
+        self.kind, self.channels, self.precision = ENCODERS[name], channels, torch.float32
+        self._front, self._body = front, body
+
+    def signals(self, windows: Tensor) -> Tensor:
+        """(windows, time, self.channels): what the first convolution sees."""
+        return _through(self._front, windows)
+
+    def forward(self, input: Tensor) -> Tensor:
+        signals = self.signals(input)
+        if not self.training:
+            return _through(self._body, signals)
+        return torch.cat([self._pooled(piece) for piece in self._pieces(signals)])
+
+    def steps(self, signals: Tensor, every: int) -> Tensor:
+        """(windows, steps, width): the embedding of one step alone, for `every` samples."""
+        at = next(i for i, layer in enumerate(self._body) if isinstance(layer, OverTime))
+        apart = every // self.kind.stride
+        steps = torch.cat([_through(self._body[:at], p)[:, ::apart] for p in self._pieces(signals)])
+        embedded = _through(self._body[at:], steps.flatten(0, 1)[:, None])
+        return embedded.unflatten(0, steps.shape[:2])
+
+    def _pieces(self, signals: Tensor) -> Sequence[Tensor]:
+        count, length, _ = signals.shape
+        pieces = min(count, ceil(count * length / _PIECE)) if signals.is_cpu else 1
+        return signals.to(self.precision).tensor_split(pieces)
+
+    def _pooled(self, signals: Tensor) -> Tensor:
+        match self._body:
+            case [
+                *first,
+                TimeConv(stride=1, padding=0) as last,
+                nn.ReLU(),
+                Dropout() as drop,
+                OverTime(mean=False),
+            ]:
+                signal = _through(first, signals)
+                shape = len(signal), signal.shape[1] - last.kernel + 1, last.out_features
+                return last.peaks(signal, drop.mask(shape, signal)).float().relu()
+        return _through(self._body, signals)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fedwear_common.learning.encoders import ENCODERS, build_encoder
+from fedwear_common.learning.encoders import Encoder
 from fedwear_common.learning.spec import ModelSpec
 from fedwear_common.record import Record
 from fedwear_common.settings import FeatureSet, TaskName
@@ -64,8 +64,8 @@ class Model(nn.Module):
         sensors = [SENSORS[name] for name in contract.sensors for _ in SENSORS[name].channels]
         centre, spread = torch.tensor([(s.centre, s.spread) for s in sensors]).T.contiguous()
         self.scaling = Scaling(centre.clone(), 1 / spread, limit=50)
-        self.encoder = build_encoder(architecture.encoder, architecture.inputs, contract.sensors)
-        self.width = ENCODERS[architecture.encoder].width
+        self.encoder = Encoder(architecture.encoder, architecture.inputs, contract.sensors)
+        self.width = self.encoder.kind.width
         self.projection = _perceptron([self.width, *architecture.projection] if self.width else [])
 
         self.heads: dict[TaskName, Head] = {}

@@ -1,6 +1,7 @@
 """Training the encoder without labels. No instruction of this stage reads one."""
 
 from fedwear_common.learning.model import Snapshot
+from fedwear_common.learning.objectives import OBJECTIVES
 from fedwear_common.tasks import Goal, Train
 from fedwear_server.design import Design
 from fedwear_server.stages.averaging import averaging_step
@@ -24,7 +25,8 @@ def pretraining_steps(design: Design) -> list[Step]:
         step = descent_step(design, "pretrain", goal, privacy.pretrain)
     else:
         step = averaging_step(design, "pretrain", Train(goal=goal, training=settings.shared()))
-    widths = (design.teacher.width,) if design.teacher else design.settings.model.projection
+    shape = OBJECTIVES[settings.objective].projection
+    widths = shape(design.first_model(), goal, design.settings.model.projection)
     projected = spec.but(architecture=spec.architecture.but(projection=widths))
     steps = [reshape_step("pretrain", projected), step, reshape_step("pretrain", spec)]
     return steps if step.rounds else []

@@ -1,0 +1,31 @@
+"""Objectives that need no label: a model and windows to a loss."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from fedwear_common.learning.model import Model
+from fedwear_common.learning.objectives import distil, masked, simclr, transformations
+from fedwear_common.learning.objectives.loss import Loss
+from fedwear_common.settings import ObjectiveName
+from fedwear_common.signals.views import Augmenter
+from fedwear_common.tasks import Goal
+
+Widths = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Objective:
+    """`projection` shapes the layers on the embedding, given the widths of `model.projection`."""
+
+    loss: Callable[[Model, Tensor, Augmenter, Goal], Loss]
+    projection: Callable[[Model, Goal, Widths], Widths] = lambda model, goal, widths: widths
+
+
+OBJECTIVES: dict[ObjectiveName, Objective] = {
+    "simclr": Objective(simclr.loss),
+    "transformations": Objective(transformations.loss, transformations.projection),
+    "masked": Objective(masked.loss, masked.projection),
+    "distil": Objective(distil.loss, distil.projection),
+}

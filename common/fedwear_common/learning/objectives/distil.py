@@ -1,0 +1,32 @@
+"""Distillation: a student predicts its teacher's embedding of the same view."""
+
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from fedwear_common.learning.model import Model, Snapshot
+from fedwear_common.learning.objectives.loss import Loss, spread
+from fedwear_common.signals.views import Augmenter
+from fedwear_common.tasks import Goal
+
+
+@lru_cache(maxsize=1)
+def _teacher(snapshot: Snapshot | None, device: torch.device) -> Model:
+    if snapshot is None:
+        raise ValueError("distillation needs a teacher")
+    return snapshot.model().requires_grad_(False).to(device)
+
+
+def projection(model: Model, goal: Goal, widths: tuple[int, ...]) -> tuple[int, ...]:
+    return (_teacher(goal.teacher, torch.device("cpu")).width,)
+
+
+def loss(model: Model, windows: Tensor, augment: Augmenter, goal: Goal) -> Loss:
+    teacher, view = _teacher(goal.teacher, windows.device), augment(model.scaling(windows))
+    target, projections = teacher.encoder(view), model.projection(model.encoder(view))
+    if head := next(iter(teacher.heads.values()), None):  # In the units that its head works in.
+        own = slice(teacher.width)
+        target = (target - head.scaling.centre[own]) * head.scaling.scale[own]
+    return Loss(functional.smooth_l1_loss(projections, target), spread(projections))

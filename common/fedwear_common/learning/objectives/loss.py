@@ -1,0 +1,19 @@
+"""What an objective gives back."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+from torch.nn import functional
+
+
+@dataclass(frozen=True)
+class Loss:
+    """`spread` is how much a batch's representations differ: 0 means collapse, 1 is the most."""
+
+    value: Tensor
+    spread: float = 1.0
+
+
+def spread(representations: Tensor) -> float:
+    unit = functional.normalize(representations.detach(), dim=1)
+    return float(unit.var(0, correction=0).sum().sqrt())

@@ -1,0 +1,38 @@
+"""Masked reconstruction (Haresamudram et al. 2020): fill in hidden spans of a window."""
+
+from math import ceil
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedwear_common.learning.model import Model
+from fedwear_common.learning.objectives.loss import Loss, spread
+from fedwear_common.signals.views import Augmenter
+from fedwear_common.tasks import Goal
+
+_SPAN = 8  # Samples that are hidden together. A lone one could be interpolated.
+_PATCH = 16  # Samples that one step of the encoder restores: the longest stride.
+
+
+def projection(model: Model, goal: Goal, widths: tuple[int, ...]) -> tuple[int, ...]:
+    return *widths[:1], _PATCH * model.encoder.channels
+
+
+def loss(model: Model, windows: Tensor, augment: Augmenter, goal: Goal) -> Loss:
+    """Hides `views.mask` of the signals that the first convolution sees, and at least one span."""
+    encoder = model.encoder
+    signals = encoder.signals(augment(model.scaling(windows)))
+    count, length, _ = signals.shape
+    spans = ceil(length / _SPAN)
+    ranks = augment.rng.random((count, spans)).argsort(1)
+    chosen = (ranks < max(1, round(goal.views.mask * spans))).repeat(_SPAN, 1)[:, :length]
+    hidden = torch.from_numpy(chosen).to(signals)[..., None]
+
+    steps = encoder.steps(signals * (1 - hidden), every=_PATCH)
+    trimmed = encoder.kind.shortest // 2 - 1  # What unpadded convolutions take off each end.
+    centres = trimmed + _PATCH * np.arange(steps.shape[1])
+    at = (centres[:, None] + np.arange(_PATCH) - _PATCH // 2).clip(0, length - 1).ravel()
+    errors = (model.projection(steps).view(count, len(at), -1) - signals[:, at]).square()
+    value = (errors.mean(2, keepdim=True) * hidden[:, at]).sum() / hidden[:, at].sum().clamp(min=1)
+    return Loss(value, spread(steps.mean(1)))

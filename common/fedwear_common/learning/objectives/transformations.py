@@ -1,0 +1,31 @@
+"""Transformation discrimination (Saeed et al. 2019): which view, if any, was a window given?"""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from fedwear_common.learning.model import Model
+from fedwear_common.learning.objectives.loss import Loss, spread
+from fedwear_common.signals.views import Augmenter
+from fedwear_common.tasks import Goal
+
+
+def projection(model: Model, goal: Goal, widths: tuple[int, ...]) -> tuple[int, ...]:
+    return *widths[:1], len(goal.views.apply)
+
+
+def loss(model: Model, windows: Tensor, augment: Augmenter, goal: Goal) -> Loss:
+    """Each view has its own yes-or-no output. Each window draws one view, or none."""
+    names = goal.views.apply
+    drawn, embedded = np.sort(augment.rng.integers(len(names) + 1, size=len(windows))), []
+    shuffled = windows[augment.rng.permutation(len(windows))]
+    for index in np.unique(drawn):  # Apart, since some views change a window's length.
+        view = replace(augment, views=goal.views.but(apply=names[index : index + 1]))
+        embedded.append(model.embed(shuffled[drawn == index], view))
+    embedding = torch.cat(embedded)
+    truth = torch.from_numpy(drawn[:, None] == np.arange(len(names))).to(embedding)
+    value = functional.binary_cross_entropy_with_logits(model.projection(embedding), truth)
+    return Loss(value * len(names), spread(embedding))
