@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import sys
 
@@ -101,6 +102,32 @@ def test_a_finished_run_is_priced_from_its_events_not_its_figures(budget, finish
     assert "which its events do not give" in budget("show", run)
     assert "synthetic" in budget("show", run / "fold-2")
     assert all((run / name / "report.html").exists() for name in ("", "fold-1", "fold-3"))
+
+
+def test_a_page_for_a_board_comes_before_or_after_a_run(budget, finished, run, tmp_path):
+    budget("plan --epsilon 3 --subjects 40 --set fatigue.range=[0,33] --page before.html")
+    budget("show --page after.html", run)
+    before, after = ((tmp_path / f"{n}.html").read_text("utf-8") for n in ("before", "after"))
+    for said in ("This is a plan", "40.", "To estimate fatigue", "epsilon 2.99"):
+        assert said in before
+    for unknown in ("Acceleration", "synthetic", "In a simulation"):
+        assert unknown not in before
+    for said in ("3 groups", "Acceleration.", "To estimate activity", "synthetic", "all\n3 models"):
+        assert said in after
+    assert "Name a new file" in budget("show --page before.html", run, status=2)
+    assert "Name a run" in budget("show --page new.html", run / "fold-1/devices/2.sqlite", status=2)
+    assert (tmp_path / "before.html").read_text("utf-8") == before
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [("delta", "0"), ("delta", "2"), ("segment_seconds", "0"), ("delta", "[" * 10**5)],
+    ids=lambda value: value[:20],
+)
+def test_a_damaged_statement_is_refused(budget, run, key, value):
+    file = run / "fold-1/privacy.json"
+    file.write_text(re.sub(f'"{key}": [^,]+', f'"{key}": {value}', file.read_text()))
+    assert "damaged" in budget("show", file, status=2)
 
 
 def test_an_unfinished_run_is_priced_from_its_ledgers(budget, finished, run):

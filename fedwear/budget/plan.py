@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
+from pydantic import Field
 from rich.console import Group, RenderableType
 
 from fedwear_common.errors import InputError
@@ -10,9 +11,10 @@ from fedwear_common.layers import resolve
 from fedwear_common.privacy.mechanism import MAX_SEGMENTS
 from fedwear_common.recipes import Layer
 from fedwear_server.presentation import wording
+from fedwear_server.presentation.board import Outline
 from fedwear_server.presentation.console import drawn, line
 from fedwear_server.presentation.privacy import stage_table, view_table
-from fedwear_server.statement import Events, Statement, stage_spends
+from fedwear_server.statement import Events, Spend, Statement, stage_spends
 from fedwear_server.study import Study
 from fedwear_simulation.datasets import motionsense
 from fedwear_simulation.datasets.catalogue import open_dataset
@@ -26,8 +28,9 @@ _MOTIONSENSE_SUBJECTS = 24
 
 class Plan(Statement):
     """The most that anyone would be charged. `stages` leaves out what `--from` carries, and with
-    folds it is of the first. `subjects` is empty."""
+    folds it is of the first."""
 
+    subjects: dict[str, Spend] = Field(default={}, exclude=True)
     data: str | None
     training_subjects: int
     cohort: int
@@ -43,7 +46,7 @@ class _StandIn(Synthetic):
     protocols: Protocols = field(default_factory=Protocols)
 
 
-def plan(chosen: Layer, subjects: int | None = None) -> Plan:
+def plan(chosen: Layer, subjects: int | None = None) -> tuple[Plan, Outline]:
     """With `subjects`, for that many training subjects and no data."""
     if chosen.get("privacy.epsilon") is None:
         raise InputError("There is no budget to plan. Add --epsilon, as in --epsilon 8.")
@@ -82,7 +85,14 @@ def plan(chosen: Layer, subjects: int | None = None) -> Plan:
     # A whole person's figure follows from how much they recorded, which a plan does not know.
     views = {name: e for name, e in priced.other_views.items() if name != "subject"}
     stages = stage_spends(list(study.budget.values()), design.guarantee)
-    return priced.but(stages=stages, other_views=views, subjects={})
+    outline = replace(
+        Outline.of(simulation.config.but(settings=design.settings)),
+        kind="plan",
+        title=priced.data or "A planned study",
+    )
+    if subjects:  # The stand-in's sensors are not the study's.
+        outline = replace(outline, sensors=settings.data.sensors or ())
+    return priced.but(stages=stages, other_views=views, subjects={}), outline
 
 
 def _without_download(name: str | None) -> Dataset:

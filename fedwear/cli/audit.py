@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Context, Exit, Option
 
 from fedwear.cli import options
+from fedwear.cli.output import Json, print_result
 
 if TYPE_CHECKING:
     from fedwear_simulation.audit.trial import Verdict
@@ -19,7 +20,7 @@ def audit(
     control: Annotated[
         bool, Option("--control", help="Leave out the noise, to see the audit catch it.")
     ] = False,
-    json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    json: Json = False,
 ) -> None:
     """Attack a private run on canaries. Exit 1 if it leaks more than its epsilon allows."""
     from fedwear_server.presentation.terminal import TerminalProgress
@@ -27,7 +28,7 @@ def audit(
 
     with TerminalProgress() as progress:
         verdict = trial.audit(options.chosen(context), control=control, progress=progress)
-    print(verdict.model_dump_json(indent=2) if json else _in_words(verdict))
+    print_result(verdict, _in_words, json=json)
     raise Exit(int(verdict.refuted))
 
 

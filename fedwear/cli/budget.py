@@ -6,11 +6,15 @@ from typing import Annotated
 from typer import Argument, Context, Option, Typer
 
 from fedwear.cli import options
+from fedwear.cli.output import Json, print_result
 from fedwear_common.errors import InputError
 
 app = Typer(help="Plan and review privacy budgets.", no_args_is_help=True)
 
-Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Page = Annotated[
+    Path | None,
+    Option(metavar="HTML", help="Also write a page for an ethics board, with no names or scores."),
+]
 Subjects = Annotated[
     int | None,
     Option(min=1, max=1_000_000, metavar="N", help="Plan for N training subjects, with no data."),
@@ -37,36 +41,34 @@ def plan(
     folds: options.Folds = None,
     from_run: options.FromRun = None,
     json: Json = False,
+    page: Page = None,
 ) -> None:
-    """Show how a study would spend a budget. Nothing is run, written or downloaded."""
+    """Show how a study would spend a budget. Nothing is run or downloaded."""
     if subjects and (data, test_subjects, validation_subjects, folds) != (None,) * 4:
         raise InputError(
             "--subjects counts training subjects in place of data. Leave it out, or leave out "
             "--data, --folds, --test-subjects and --validation-subjects."
         )
-    from rich.console import Console
-
     from fedwear.budget import plan as planning
+    from fedwear.budget.page import write_page
 
-    planned = planning.plan(options.chosen(context), subjects)
-    if json:
-        print(planned.model_dump_json(indent=2, exclude={"subjects"}))
-    else:
-        Console().print(planning.render(planned))
+    planned, study = planning.plan(options.chosen(context), subjects)
+    if page:
+        write_page(page, planned, study)
+    print_result(planned, planning.render, json=json)
 
 
 @app.command()
 def show(
     path: Annotated[Path, Argument(help="A run folder, a device's folder or a ledger file.")],
     json: Json = False,
+    page: Page = None,
 ) -> None:
     """Show what a run or a device has spent, derived again from its events."""
-    from rich.console import Console
-
     from fedwear.budget.account import account, render
+    from fedwear.budget.page import outline, write_page
 
     spent = account(path)
-    if json:
-        print(spent.model_dump_json(indent=2))
-    else:
-        Console().print(render(spent))
+    if page:
+        write_page(page, spent, outline(path), spent.notes)
+    print_result(spent, render, json=json)

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from fedwear.cli.output import Json, print_result
 from fedwear_common.errors import InputError
 
 app = typer.Typer(help="Look at recordings before a study.", no_args_is_help=True)
@@ -12,19 +13,14 @@ app = typer.Typer(help="Look at recordings before a study.", no_args_is_help=Tru
 @app.command()
 def check(
     path: Annotated[str, typer.Argument(help="A folder, a zip or one recording.")],
-    json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    json: Json = False,
 ) -> None:
     """Show what was read, inferred and dropped, for each subject."""
-    from rich.console import Console
-
     from fedwear_simulation.datasets import check as checking
     from fedwear_simulation.datasets.catalogue import open_dataset
 
     report = checking.check(open_dataset(path))
-    if json:
-        print(report.model_dump_json(indent=2))
-    else:
-        Console().print(checking.render(report))
+    print_result(report, checking.render, json=json)
     if report.problems:
         others = len(report.problems) - 1
         raise InputError(report.problems[0] + (f" (And {others} more.)" if others else ""))

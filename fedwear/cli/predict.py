@@ -11,7 +11,7 @@ Int8 = Annotated[bool, Option("--int8", help="Use a bundle's int8 models.")]
 
 def predict(
     model: Annotated[Path, Argument(help="A run folder or a bundle.")],
-    recording: Annotated[Path, Argument(help="One file, or one export folder.")],
+    recording: Annotated[Path, Argument(help="One file, or one export folder or zip.")],
     int8: Int8 = False,
 ) -> None:
     """Print a model's answers for a recording, as CSV."""

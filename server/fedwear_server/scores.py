@@ -5,6 +5,7 @@ from dataclasses import astuple, dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import stdtrit
 
 from fedwear_common.learning.f1 import f1_scores
 from fedwear_common.record import Record
@@ -73,7 +74,7 @@ class SubjectFatigue(Record):
 
 
 class Fatigue(SubjectFatigue):
-    """Intervals are 95%, by resampling subjects. `gain` is the baseline's MAE less the model's."""
+    """Intervals are 95%, over subjects. `gain` is the baseline's MAE less the model's."""
 
     cutoff: float | None
     mae_interval: tuple[float, float] | None
@@ -143,17 +144,24 @@ def _subject_fatigue(errors: Errors, cutoff: float | None) -> SubjectFatigue:
     )
 
 
+def _interval(totals: NDArray[np.float64], windows: NDArray[np.float64]) -> tuple[float, float]:
+    """Student's, for a mean over windows that come in clusters, one for each subject.
+
+    Resampling subjects gives too narrow an interval for the handful that a study tests.
+    """
+    count, mean = len(totals), totals.sum() / windows.sum()
+    error = np.std(totals - mean * windows, ddof=1) * count**0.5 / windows.sum()
+    reach = stdtrit(count - 1, 0.975) * error
+    return float(mean - reach), float(mean + reach)
+
+
 def _fatigue(final: Mapping[str, Errors], cutoff: float | None) -> Fatigue:
     mae = gain = None
     if len(final) >= 3:  # Fewer subjects give an interval that only looks like one.
-        sums = np.array([(e.windows, e.absolute, e.baseline_absolute) for e in final.values()])
-        rng = np.random.default_rng(0)
-        draws = [rng.choice(sums, len(sums)).sum(0) for _ in range(2000)]
-        windows, model, baseline = np.transpose(draws)
-        mae, gain = (
-            tuple(np.quantile(total / windows, [0.025, 0.975]).tolist())
-            for total in (model, baseline - model)
-        )
+        sums = [(e.windows, e.absolute, e.baseline_absolute) for e in final.values()]
+        windows, model, baseline = np.transpose(sums)
+        low, high = _interval(model, windows)
+        mae, gain = (max(low, 0), high), _interval(baseline - model, windows)
     return Fatigue(
         **dict(_subject_fatigue(pool_errors(final.values()), cutoff)),
         cutoff=cutoff,

@@ -7,6 +7,8 @@ from math import isfinite
 from pathlib import Path
 from typing import Literal, Self
 
+from pydantic import Field
+
 from fedwear_common.errors import InputError
 from fedwear_common.privacy.accounting import Guarantee, epsilon
 from fedwear_common.privacy.events import Event, merge
@@ -14,6 +16,7 @@ from fedwear_common.record import Record
 from fedwear_common.settings import Trust, Unit
 
 PRIVACY_FILE = "privacy.json"
+_LARGEST_FILE = 2**29  # A subject takes a kilobyte or two.
 Events = Mapping[str, tuple[Event, ...]]
 
 
@@ -48,11 +51,11 @@ class Statement(Record):
     personal: bool = False
     unit: Unit | None = None
     trust: Trust | None = None
-    delta: float | None = None
+    delta: float | None = Field(default=None, ge=1e-100, lt=1)
     epsilon: float | None = None
     budget: float | None = None
     colluders: int | None = None
-    segment_seconds: float | None = None
+    segment_seconds: float | None = Field(default=None, gt=0)
     epsilon_all_folds: float | None = None
     other_views: dict[str, float | None] = {}
     stages: dict[str, StageSpend] = {}
@@ -61,6 +64,8 @@ class Statement(Record):
     @classmethod
     def read(cls, path: Path) -> Self:
         try:
+            if not path.is_file() or path.stat().st_size > _LARGEST_FILE:
+                raise ValueError("it is no file of a statement's size")
             return cls.model_validate_json(path.read_bytes())
         except (OSError, ValueError) as error:
             raise InputError(

@@ -13,6 +13,7 @@ from fedwear_common.learning.model_file import Provenance
 from fedwear_common.privacy.accounting import Guarantee
 from fedwear_common.privacy.events import Event, merge
 from fedwear_server.checkpoint import Charge, Row
+from fedwear_server.presentation.board import Outline, board_page
 from fedwear_server.presentation.charts import Axis
 from fedwear_server.presentation.terminal import summary
 from fedwear_server.results import Results
@@ -143,6 +144,34 @@ def test_a_run_without_scores_says_why(written, settings, cause):
     results = written(outcome(()), settings=settings)
     assert cause in text(results)
     assert cause in printed(results)
+
+
+def test_a_study_with_too_few_tested_is_told_how_to_test_more(written):
+    for own in (outcome(()), outcome(["t1"])):
+        assert "Use --folds" in printed(written(own))
+        assert "--folds" not in printed(written(own, settings={"data.source": None}))
+    assert "--folds" not in printed(written(outcome()))
+
+
+def test_scores_that_flatter_the_model_say_so(written):
+    alone, noisy = "has the same activity", "baseline's mean has noise"
+    flattered = written(outcome(classes=("sit",), cohorts=[("a", "b")]), settings=SEGMENT)
+    for shown in (text(flattered), printed(flattered)):
+        assert alone in shown
+        assert noisy in shown
+    plain = text(written(outcome()))
+    assert alone not in plain
+    assert noisy not in plain
+
+
+@pytest.mark.parametrize("settings", [{}, SEGMENT])
+def test_the_boards_page_names_nobody_and_keeps_its_title_as_text(written, settings):
+    own = outcome(["ana", "ben", "cleo"], cohorts=[("dora", "eli")] if settings else ())
+    results = written(own, settings=settings, data=HOSTILE[0])
+    page = board_page(results.privacy, Outline.of(results.config))
+    assert not re.search(r"\b(ana|ben|cleo|dora|eli)\b|0\.900|<script", page)
+    assert "In a simulation" in page
+    assert ("epsilon 0.60" if settings else "no formal privacy guarantee") in page
 
 
 def test_only_a_simulation_is_said_to_run_on_one_machine(written):

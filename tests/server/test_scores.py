@@ -38,3 +38,15 @@ def test_fatigue_beats_the_baseline_only_if_it_does_across_subjects(errors, beat
     fatigue = score(tallies, tallies, None).fatigue
     assert (fatigue.mae, fatigue.baseline_mae) == (pytest.approx(np.mean(errors)), 2)
     assert fatigue.beats_baseline is beats
+
+
+@pytest.mark.parametrize("subjects", [3, 5, 20])
+def test_a_model_that_is_no_better_seldom_beats_the_baseline_by_chance(subjects):
+    rng, wins = np.random.default_rng(0), 0
+    for _ in range(400):
+        windows = rng.integers(20, 60, subjects)
+        each = enumerate(zip(windows, rng.normal(5, 1, subjects), strict=True))
+        errors = {str(i): Errors(n, n * e, 0, n * 5, 0, 0, 0, 0, 0) for i, (n, e) in each}
+        tallies = Tallies({}, errors)
+        wins += score(tallies, tallies, None).fatigue.beats_baseline
+    assert 0.005 < wins / 400 < 0.05

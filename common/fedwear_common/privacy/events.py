@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from fedwear_common.learning.spec import Contract
 from fedwear_common.record import Record
@@ -39,6 +39,12 @@ class Event(Record):
     clock: str = ""
     groups: int = Field(default=0, ge=0)
     drift: float = Field(default=0.0, ge=0)
+
+    @model_validator(mode="after")
+    def _has_grid(self) -> Self:
+        if self.unit == "segment" and not self.segment_seconds:
+            raise ValueError("a release by segment needs the segments' length")
+        return self
 
     def on_clock(self, contract: Contract) -> Self:
         if self.unit == "subject":

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
+from fedwear_common.names import natural
 from fedwear_common.settings import Shares
 from fedwear_server.presentation.tables import Table
 from fedwear_server.presentation.wording import some, spent, stage_name
@@ -53,5 +54,8 @@ def people_table(privacy: Statement) -> Table:
         alike[spent(spend.epsilon), sum(event.steps for event in spend.events)].append(name)
     return Table(
         ("Subjects", "People", "Releases", "Epsilon"),
-        [(some(names, 24), f"{len(names):,}", f"{n:,}", e) for (e, n), names in alike.items()],
+        [
+            (some(sorted(names, key=natural), 24), f"{len(names):,}", f"{releases:,}", epsilon)
+            for (epsilon, releases), names in alike.items()
+        ],
     )

@@ -1,17 +1,15 @@
-"""`report.html`: one file that needs no network and runs no script."""
+"""`report.html`: a run's scores, curves, privacy and settings."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import cache
-from math import exp
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from jinja2 import Environment, PackageLoader, StrictUndefined, Template
-
 from fedwear_common.layers import dotted
-from fedwear_server.presentation import charts, privacy, tables, wording
+from fedwear_server.presentation import charts, wording
+from fedwear_server.presentation.board import Outline
 from fedwear_server.presentation.charts import Chart, Line
+from fedwear_server.presentation.pages import page
 from fedwear_server.run_folder import Config, fold_folder
 from fedwear_server.scores import Activity
 
@@ -19,25 +17,13 @@ if TYPE_CHECKING:
     from fedwear_server.results import Results
 
 
-@cache
-def _template() -> Template:
-    environment = Environment(
-        loader=PackageLoader(__package__),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.globals |= {"charts": charts, "tables": tables, "words": wording, "exp": exp}
-    environment.globals["spending"] = privacy
-    return environment.get_template("report.html.jinja")
-
-
 def report(results: "Results") -> str:
     config, metrics = results.config, results.metrics
     rows = [row for history in results.histories for row in history]
     lost = Counter(wording.stage_name(row.stage) for row in rows if not row.subjects)
-    return _template().render(
+    return page(
+        "report",
+        study=Outline.of(config),
         config=config,
         settings=config.settings,
         metrics=metrics,

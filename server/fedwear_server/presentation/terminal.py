@@ -114,7 +114,7 @@ def _scores(results: Results) -> Iterator[RenderableType]:
         scope = wording.scope(metrics, len(fatigue.per_subject))
         yield line(f"Fatigue on {metrics.data}: {scope}", "bold")
         yield drawn(fatigue_table(fatigue, config), METRICS_FILE)
-        yield line(wording.fatigue_verdict(fatigue))
+        yield line(wording.fatigue_verdict(fatigue, config))
         yield from (line(text, "yellow") for text in wording.cautions(fatigue, config))
         yield line("")
     if not (activity or fatigue):

@@ -67,11 +67,18 @@ def deployed(config: Config) -> bool:
     return config.settings.data.source is None
 
 
+def _more(config: Config) -> str:
+    """How to test more subjects."""
+    if deployed(config) or config.settings.data.folds:
+        return ""
+    return " Use --folds to test every subject in turn."
+
+
 def no_scores(config: Config) -> str:
     if config.settings.data.tasks == ():
         return "There are no scores: this run trained an encoder alone. Add heads with --from RUN."
     if not any(split.test for split in config.origin.splits):
-        return "There are no test scores: no subject was held out for testing."
+        return f"There are no test scores: no subject was held out for testing.{_more(config)}"
     if deployed(config):
         return "There are no exact test scores: no test device with labels shared its own."
     return "There are no test scores: no test subject has a labelled window with these sensors."
@@ -109,9 +116,19 @@ def cautions(scores: Activity | Fatigue, config: Config) -> Iterator[str]:
             f"{counted(scores.windows, 'test window')}, which count as errors. Compare "
             "data.classes with the labels that fedwear data check lists."
         )
+    if isinstance(scores, Activity) and sum(map(any, scores.confusion)) == 1:
+        yield (
+            "Every test window has the same activity, so these scores do not show that the model "
+            "tells activities apart. Label two or more, for training and for test subjects."
+        )
+    if isinstance(scores, Fatigue) and config.settings.privacy.epsilon:
+        yield (
+            "Under differential privacy the baseline's mean has noise too. With few subjects, it "
+            "can be far easier to beat than the true mean."
+        )
 
 
-def fatigue_verdict(fatigue: Fatigue) -> str:
+def fatigue_verdict(fatigue: Fatigue, config: Config) -> str:
     if fatigue.mae >= fatigue.baseline_mae:
         verdict = "The model is no better than predicting the mean."
     elif fatigue.gain_interval is None:
@@ -121,7 +138,7 @@ def fatigue_verdict(fatigue: Fatigue) -> str:
     else:
         verdict = "The model is no better than predicting the mean: the difference may be chance."
     if fatigue.gain_interval is None:
-        return verdict
+        return verdict + _more(config)
     return (
         f"{verdict} The baseline's error less the model's is "
         f"{error(fatigue.baseline_mae - fatigue.mae)} ({interval(fatigue.gain_interval)})."

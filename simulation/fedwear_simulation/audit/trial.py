@@ -17,7 +17,6 @@ from fedwear_common.instruction import Instruction
 from fedwear_common.layers import resolve
 from fedwear_common.learning.model import Snapshot
 from fedwear_common.messages import Request, Response
-from fedwear_common.privacy.accounting import epsilon
 from fedwear_common.privacy.mechanism import LEAST_MULTIPLIER, Mechanism
 from fedwear_common.recipes import Layer
 from fedwear_common.record import Record
@@ -29,6 +28,7 @@ from fedwear_server.federation import Federation, Total
 from fedwear_server.progress import Progress, Silent
 from fedwear_server.run import one_thread
 from fedwear_server.split import Split
+from fedwear_server.statement import largest
 from fedwear_server.study import Study
 from fedwear_simulation.audit.bound import CONFIDENCE, best_guesses
 from fedwear_simulation.audit.canaries import CLASSES, COUNT, RATE, ROWS, Canaries
@@ -145,7 +145,7 @@ def audit(chosen: Layer, *, control: bool = False, progress: Progress | None = N
         watched = _Watched(design, canaries, Path(folder), control)
         progress.plan(f"{COUNT} canaries", study.phases, 0)
         outcome = study.run(watched, Path(folder), progress, synthetic=True)
-    claimed = max(epsilon(events, guarantee) for events in outcome.provenance.subjects.values())
+    claimed = largest(outcome.provenance.subjects.values(), guarantee)
     found = best_guesses(watched.scores, canaries.present, guarantee.delta)
     return Verdict(
         unit=guarantee.unit,
