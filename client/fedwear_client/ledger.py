@@ -4,15 +4,18 @@ import sqlite3
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Self
 
 from fedwear_common.errors import Refusal
 from fedwear_common.privacy.accounting import Guarantee, epsilon
 from fedwear_common.privacy.events import Event, merge
+from fedwear_common.stored import MIB, cause, require_file
 
 _APPLICATION = int.from_bytes(b"fedw")
 _FORMAT = 1
+_LARGEST_FILE, _LARGEST_ROW = 256 * MIB, 1 << 16  # The file holds over half a million charges.
 # The tally makes a lost or altered row show as damage, never as a refund.
 _SCHEMA = f"""
 BEGIN;
@@ -38,6 +41,17 @@ def _append(database: sqlite3.Connection, event: Event) -> None:
     database.execute("UPDATE tally SET checksum = checksum + ?", [_checksum(text)])
 
 
+def _layout(database: sqlite3.Connection) -> list[tuple[str]]:
+    return database.execute("SELECT sql FROM sqlite_master ORDER BY name LIMIT 99").fetchall()
+
+
+@cache
+def _usual_layout() -> list[tuple[str]]:
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.executescript(_SCHEMA)
+        return _layout(database)
+
+
 class Ledger:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -54,8 +68,8 @@ class Ledger:
         return cls(path)
 
     def events(self) -> tuple[Event, ...]:
-        with self._locked() as database:
-            return self._read(database)
+        with self._locked() as (_, spent):
+            return spent
 
     def charge(self, event: Event, guarantee: Guarantee, budget: float, ahead: int = 1) -> None:
         """Records the event, or refuses if it would take the spend past the budget.
@@ -63,8 +77,7 @@ class Ledger:
         `ahead` is how many such events the stage expects. If all of them fit, then so does each,
         and that one price is remembered from round to round.
         """
-        with self._locked() as database:
-            spent = self._read(database)
+        with self._locked() as (database, spent):
             others = [past for past in spent if past.but(steps=1) != event]
             steps = 1 + sum(past.steps for past in spent if past not in others)
             if not any(
@@ -76,35 +89,39 @@ class Ledger:
 
     def note_plain(self, *, own_score: bool) -> None:
         """Records an answer without noise, which no epsilon describes."""
-        with self._locked() as database:
-            self._read(database)
+        with self._locked() as (database, _):
             database.execute("INSERT INTO plain (own_score) VALUES (?)", [own_score])
 
     def count_plain(self, *, own_score: bool) -> int:
-        with self._locked() as database:
+        with self._locked() as (database, _):
             rows = database.execute("SELECT count(*) FROM plain WHERE own_score = ?", [own_score])
             return int(rows.fetchone()[0])
 
     @contextmanager
-    def _locked(self) -> Iterator[sqlite3.Connection]:
+    def _locked(self) -> Iterator[tuple[sqlite3.Connection, tuple[Event, ...]]]:
         """One transaction, so that two processes cannot both spend the last of the budget."""
         try:
+            require_file(self.path, _LARGEST_FILE)
             uri = f"{self.path.absolute().as_uri()}?mode=rw"
             with closing(sqlite3.connect(uri, uri=True, timeout=60)) as database, database:
+                database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _LARGEST_ROW)
                 # EXTRA also syncs the removal of the journal, which is what commits.
                 database.execute("PRAGMA synchronous = EXTRA")
                 database.execute("BEGIN IMMEDIATE")
-                yield database
-        except (sqlite3.Error, ValueError) as error:
-            raise Refusal(
-                "ledger", f"{self.path}: the ledger is missing, damaged or not writable ({error})"
-            ) from error
+                yield database, self._read(database)
+        except (sqlite3.Error, OSError, ValueError) as error:
+            state = "missing, damaged or not writable"
+            detail = f"{self.path}: the ledger is {state} ({cause(error)})"
+            raise Refusal("ledger", detail) from error
 
     @staticmethod
     def _read(database: sqlite3.Connection) -> tuple[Event, ...]:
         marks = database.execute("SELECT * FROM pragma_application_id, pragma_user_version")
-        if marks.fetchone() != (_APPLICATION, _FORMAT):
+        # A view in place of a table could run without end.
+        if marks.fetchone() != (_APPLICATION, _FORMAT) or _layout(database) != _usual_layout():
             raise ValueError("not a ledger of this version")
+        # Reads the table that no checksum covers, so that damage shows before anything is sent.
+        database.execute("SELECT sum(own_score) FROM plain").fetchone()
         rows = database.execute(
             "SELECT CAST(event AS TEXT), count(*) FROM charges GROUP BY event ORDER BY min(rowid)"
         ).fetchall()

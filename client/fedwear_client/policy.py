@@ -1,13 +1,12 @@
 """What a device's owner has agreed to. The device decides; the server only asks."""
 
-import tomllib
 from pathlib import Path
 from typing import Literal, Self
 
 import tomli_w
 from pydantic import Field
 
-from fedwear_common.errors import InputError, Refusal
+from fedwear_common.errors import Refusal
 from fedwear_common.instruction import Instruction
 from fedwear_common.privacy.accounting import Guarantee
 from fedwear_common.record import Record
@@ -15,6 +14,7 @@ from fedwear_common.secure_sum.roster import MIN_COHORT
 from fedwear_common.settings import Positive, Trust, Unit
 from fedwear_common.signals.sensors import SENSORS, SensorName
 from fedwear_common.storage import write_atomically
+from fedwear_common.stored import MIB, read_toml, reading
 from fedwear_common.tasks import Evaluate, Gradient, Moments
 
 
@@ -42,10 +42,8 @@ class Policy(Record):
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        try:
-            return cls.model_validate(tomllib.loads(path.read_text("utf-8")))
-        except (OSError, ValueError) as error:
-            raise InputError(f"{path}: cannot read the policy ({error}). Correct it.") from error
+        with reading(path, MIB // 16, "Correct the policy, or restore it from a copy."):
+            return cls.model_validate(read_toml(path))
 
     def write(self, path: Path) -> None:
         write_atomically(path, tomli_w.dumps(self.model_dump()))

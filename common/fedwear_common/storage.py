@@ -50,7 +50,7 @@ def new_private_folder(folder: Path) -> Iterator[Path]:
     """Yields a draft to fill, so that the folder appears whole or not at all."""
     folder = folder.resolve()
     try:
-        if folder.exists() and any(folder.iterdir()):
+        if not is_vacant(folder):
             raise InputError(f"{folder}: it exists, and keys are never overwritten. Name another.")
         folder.parent.mkdir(parents=True, exist_ok=True)
         draft = Path(mkdtemp(prefix=f".{folder.name}.", dir=folder.parent))

@@ -4,14 +4,16 @@ import hashlib
 from pathlib import Path
 from typing import Literal, Self
 
-from fedwear_common.errors import InputError
 from fedwear_common.learning.model import Snapshot
+from fedwear_common.learning.model_file import MODEL_FILE
 from fedwear_common.privacy.events import Event
 from fedwear_common.record import Record
 from fedwear_common.settings import TaskName
 from fedwear_common.storage import write_atomically
+from fedwear_common.stored import MIB, reading
 
 CHECKPOINT_FILE = "checkpoint.msgpack"
+_LARGEST_FILE = 2048 * MIB
 
 
 class Row(Record):
@@ -74,16 +76,16 @@ class Checkpoint(Record):
 
     @classmethod
     def load(cls, folder: Path) -> Self | None:
+        """None if the study has yet to save one. A finished one would be trained over anew."""
         path = folder / CHECKPOINT_FILE
-        if not path.exists():
+        if not (path.exists() or (folder / MODEL_FILE).exists()):
             return None
-        stored = path.read_bytes()
-        try:
-            if hashlib.sha256(stored[32:]).digest() != stored[:32]:
+        remedy = "Restore the checkpoint from a copy, or start a new run."
+        with reading(path, _LARGEST_FILE, remedy, RuntimeError), path.open("rb") as file:
+            checksum = file.read(32)
+            if hashlib.file_digest(file, "sha256").digest() != checksum:
                 raise ValueError("its checksum is wrong")
-            return cls.unpack(stored[32:])
-        except ValueError as error:
-            raise InputError(
-                f"{path}: the checkpoint is damaged, or from a newer fedwear. "
-                "Restore it from a copy, or start a new run."
-            ) from error
+            file.seek(len(checksum))
+            checkpoint = cls.unpack(file.read())
+            checkpoint.model.model()  # Its weights must fit this version's layers.
+        return checkpoint

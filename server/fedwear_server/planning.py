@@ -1,16 +1,18 @@
 """From what the user asked for to a folder and a design, wherever the devices are."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from itertools import count
 from pathlib import Path
 
 from fedwear_common.errors import InputError
 from fedwear_common.layers import dotted, resolve
-from fedwear_common.learning.model_file import load_model
+from fedwear_common.learning.model_file import MODEL_FILE, load_model, save_model
 from fedwear_common.recipes import Layer
 from fedwear_common.settings import Settings
+from fedwear_server.checkpoint import Checkpoint
 from fedwear_server.design import Design
-from fedwear_server.run_folder import CONFIG_FILE, Config, check_unused, fold_folder
+from fedwear_server.run_folder import CONFIG_FILE, Config, check_unused, fold_folder, study_folder
 from fedwear_server.split import Split
 
 _INHERITED = ("data.sensors", "data.rate", "model.encoder", "model.inputs", "model.scaling")
@@ -30,7 +32,15 @@ def open_run(
         if resume and not chosen:  # With settings, it may have been stopped before it wrote any.
             raise InputError(f"{folder}: there is no run to resume. Check --out.")
         check_unused(folder)
-    return folder, stored, _settings(chosen, stored)
+        return folder, None, _settings(chosen)
+    studies = len(stored.origin.splits)
+    for index in range(studies):  # A damaged one is refused before any data is read.
+        Checkpoint.load(study_folder(folder, index, studies))
+    settings = resolve(dotted(stored.settings.model_dump()) | dict(_absolute(chosen)))
+    kept = _kept_copy(folder, settings)
+    if kept and (kept / CONFIG_FILE).exists():
+        settings = settings.but(initial=settings.initial.but(run=str(kept)))
+    return folder, stored, settings
 
 
 def fresh_folder() -> Path:
@@ -39,14 +49,18 @@ def fresh_folder() -> Path:
     return next(name for name in names if not name.exists())
 
 
-def _settings(chosen: Layer, stored: Config | None) -> Settings:
+def _absolute(chosen: Layer) -> Layer:
     if earlier := chosen.get("initial.run"):
-        chosen = {**chosen, "initial.run": str(Path(str(earlier)).expanduser().resolve())}
-    if stored:
-        return resolve(dotted(stored.settings.model_dump()) | dict(chosen))
-    if not earlier:
+        return {**chosen, "initial.run": str(Path(str(earlier)).expanduser().resolve())}
+    return chosen
+
+
+def _settings(chosen: Layer) -> Settings:
+    """Of a new run."""
+    chosen = _absolute(chosen)
+    if not (earlier := chosen.get("initial.run")):
         return resolve(chosen)
-    before = dotted(Config.read(Path(str(chosen["initial.run"]))).settings.model_dump())
+    before = dotted(Config.read(Path(str(earlier))).settings.model_dump())
     names, said = list(_INHERITED), resolve(chosen)
     if distils := said.pretrain.objective == "distil":
         names.remove("model.encoder")
@@ -67,8 +81,30 @@ def design_for(settings: Settings, made: list[Split], fold: int) -> Design:
     return Design(settings, made[fold], initial)
 
 
+def _kept_copy(folder: Path, settings: Settings) -> Path | None:
+    return folder / "from" / Path(settings.initial.run).name if settings.initial.run else None
+
+
+def keep_initial(designs: Sequence[Design], folder: Path) -> None:
+    """Copies what `--from` named into the run, which can then resume when that has gone."""
+    settings = designs[0].settings
+    kept = _kept_copy(folder, settings)
+    if kept is None or (kept / CONFIG_FILE).exists():
+        return
+    for index, design in enumerate(designs):
+        assert design.initial
+        own = study_folder(kept, index, len(designs))
+        own.mkdir(parents=True, exist_ok=True)
+        save_model(own / MODEL_FILE, *design.initial)
+    # Last, since it marks the copy as whole.
+    Config.read(Path(str(settings.initial.run))).write(kept)
+
+
 def check_same(stored: Config, asked: Config, folder: Path) -> None:
-    before, now = dotted(stored.settings.model_dump()), dotted(asked.settings.model_dump())
+    before, now = (
+        dotted(settings.model_dump()) | {"initial.run": Path(settings.initial.run or "").name}
+        for settings in (stored.settings, asked.settings)
+    )
     for name, value in before.items():
         if now[name] != value and name != "data.source":  # Data may move, if it stays the same.
             raise InputError(

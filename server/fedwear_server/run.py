@@ -9,9 +9,10 @@ import torch
 from fedwear_common.learning.model_file import MODEL_FILE, save_model
 from fedwear_server.design import Design
 from fedwear_server.federation import Federation
+from fedwear_server.planning import keep_initial
 from fedwear_server.progress import Progress
 from fedwear_server.results import Results
-from fedwear_server.run_folder import Config, fold_folder
+from fedwear_server.run_folder import Config, study_folder
 from fedwear_server.study import Outcome, Study
 
 Connect = Callable[[Design, Path], Federation]
@@ -36,11 +37,13 @@ def run_studies(
     studies: Sequence[Study], config: Config, folder: Path, connect: Connect, progress: Progress
 ) -> Results:
     """The caller holds the folder, and has written its `config.toml`."""
+    keep_initial([study.design for study in studies], folder)
     outcomes: list[Outcome] = []
     for index, study in enumerate(studies):
-        design, own, own_config, title = study.design, folder, config, config.origin.data
+        design, own_config, title = study.design, config, config.origin.data
+        own = study_folder(folder, index, len(studies))
         if len(studies) > 1:
-            own, title = fold_folder(folder, index), f"{title}, fold {index + 1} of {len(studies)}"
+            title = f"{title}, fold {index + 1} of {len(studies)}"
             data = design.settings.data.but(folds=None, test_subjects=design.split.test)
             own_config = Config(
                 settings=design.settings.but(

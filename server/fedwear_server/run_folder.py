@@ -2,7 +2,6 @@
 
 import csv
 import io
-import tomllib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
@@ -10,11 +9,13 @@ from pathlib import Path
 from typing import Literal, Self
 
 import tomli_w
+from pydantic import Field
 
 from fedwear_common.errors import InputError
 from fedwear_common.record import Record
 from fedwear_common.settings import Settings, TaskName
 from fedwear_common.storage import exclusive, write_atomically
+from fedwear_common.stored import MIB, read_toml, reading
 from fedwear_server.checkpoint import Pooled, Row
 from fedwear_server.scores import Scores
 from fedwear_server.split import Split
@@ -35,7 +36,7 @@ class Origin(Record):
     synthetic: bool
     fingerprint: str
     versions: dict[str, str]
-    splits: tuple[Split, ...]
+    splits: tuple[Split, ...] = Field(min_length=1)
 
 
 class Config(Record):
@@ -52,13 +53,10 @@ class Config(Record):
     @classmethod
     def read(cls, folder: Path) -> Self:
         path = folder / CONFIG_FILE
-        try:
-            table = tomllib.loads(path.read_text("utf-8"))
-            return cls(origin=table.pop("run"), settings=Settings.model_validate(table))
-        except (OSError, KeyError, ValueError) as error:
-            raise InputError(
-                f"{path}: it is missing, damaged or from a newer fedwear. Name a run's folder."
-            ) from error
+        with reading(path, 16 * MIB, "Name a run's folder, or restore this file from a copy."):
+            table = read_toml(path)
+            origin = table.pop("run", None)
+            return cls.model_validate({"settings": table, "origin": origin})
 
 
 class Metrics(Record):
@@ -90,6 +88,11 @@ def write_history(folder: Path, histories: Sequence[Sequence[Row]], *, synthetic
 
 def fold_folder(folder: Path, index: int) -> Path:
     return folder / f"fold-{index + 1}"
+
+
+def study_folder(folder: Path, index: int, studies: int) -> Path:
+    """Where one of a run's studies keeps its model and checkpoint."""
+    return fold_folder(folder, index) if studies > 1 else folder
 
 
 def check_unused(folder: Path) -> None:

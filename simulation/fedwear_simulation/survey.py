@@ -123,9 +123,9 @@ def _check_scores(low: float, high: float, fatigue: Fatigue, location: str) -> N
 
 def _note_lengths(prepared: Prepared, rate: float, lengths: defaultdict[str, list[float]]) -> None:
     spans = prepared.activity
-    for index in np.unique(spans.value):
-        seconds = (spans.stop - spans.first)[spans.value == index] / rate
-        lengths[prepared.classes[int(index)]] += seconds.tolist()
+    seconds = (spans.stop - spans.first) / rate
+    for index, length in zip(spans.value.astype(int).tolist(), seconds.tolist(), strict=True):
+        lengths[prepared.classes[index]].append(length)
 
 
 def _window(lengths: Sequence[Sequence[float]]) -> float:

@@ -128,7 +128,8 @@ def test_a_resumed_run_asks_no_round_twice(tmp_path, at, answered):
 
 def test_a_server_that_forgets_its_checkpoint_gets_nothing_more(tmp_path):
     rig.simulate(tmp_path)
-    (tmp_path / CHECKPOINT_FILE).unlink()
+    for name in CHECKPOINT_FILE, "model.safetensors":
+        (tmp_path / name).unlink()
     with pytest.raises(StudyError, match="no privacy budget left"):
         rig.simulate(tmp_path, resume=True)
     check_ledgers(tmp_path)

@@ -12,9 +12,13 @@ from fedwear_common.errors import InputError
 from fedwear_common.learning.spec import Contract
 from fedwear_common.record import Record
 from fedwear_common.settings import TaskName
+from fedwear_common.signals.sensors import channel_count
+from fedwear_common.stored import MIB, reading
 
 MANIFEST_FILE, INPUT = "bundle.json", "window"
 Precision = Literal["float", "int8"]
+_LARGEST_GRAPH = 256 * MIB
+_REMEDY = "Copy the whole bundle again, export again, or upgrade fedwear."
 
 
 def graph_file(task: TaskName, precision: Precision) -> str:
@@ -57,6 +61,11 @@ class Session:
         options.enable_mem_reuse = False  # With tensors this small it costs more than it saves.
         self._session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
 
+    @property
+    def shapes(self) -> tuple[list[int], list[int]]:
+        """Of a window, and of its answer."""
+        return self._session.get_inputs()[0].shape, self._session.get_outputs()[0].shape
+
     def __call__(self, windows: Array) -> Array:
         return np.concatenate([self._session.run(None, {INPUT: w[None]})[0] for w in windows])
 
@@ -71,24 +80,30 @@ class Bundle:
             raise InputError(
                 f"{folder}: it is no bundle. Name a folder that `fedwear export` made."
             )
-        try:
+        with reading(path, MIB, _REMEDY):
             self.manifest = Manifest.model_validate_json(path.read_bytes())
-        except ValueError as error:
-            raise InputError(
-                f"{path}: it is damaged, or from a newer fedwear. Export again, or upgrade fedwear."
-            ) from error
+            if not self.manifest.contract.tasks:
+                raise ValueError("it describes no answers")
         self.contract, self.synthetic = self.manifest.contract, self.manifest.synthetic
-        self._sessions = {t: self._load(graph_file(t, precision)) for t in self.contract.tasks}
+        self._sessions = {t: self._load(t, precision) for t in self.contract.tasks}
 
     def answer(self, task: TaskName, windows: Array) -> Array:
         return self._sessions[task](windows)
 
-    def _load(self, name: str) -> Session:
-        path = self._folder / name
-        if name not in self.manifest.graphs:
-            why = self.manifest.withheld.get(name, "it is not listed")
-            raise InputError(f"{path}: the bundle does not offer it, as {why}. Leave out --int8.")
-        content = path.read_bytes() if path.is_file() else b""
-        if sha256(content).hexdigest() != self.manifest.graphs[name].sha256:
-            raise InputError(f"{path}: it is missing or damaged. Copy the whole bundle again.")
-        return Session(content)
+    def _load(self, task: TaskName, precision: Precision) -> Session:
+        path, contract = self._folder / graph_file(task, precision), self.contract
+        if path.name not in self.manifest.graphs:
+            why = self.manifest.withheld.get(path.name, "it is not listed")
+            remedy = "Leave out --int8." if precision == "int8" else _REMEDY
+            raise InputError(f"{path}: the bundle does not offer it, as {why}. {remedy}")
+        # onnxruntime's errors have no narrower base in common.
+        with reading(path, _LARGEST_GRAPH, _REMEDY, Exception):
+            content = path.read_bytes()
+            if sha256(content).hexdigest() != self.manifest.graphs[path.name].sha256:
+                raise ValueError(f"its checksum is not the one in {MANIFEST_FILE}")
+            session = Session(content)
+            window = [1, contract.framing(task)[0], channel_count(contract.sensors)]
+            answer = [1, len(contract.classes)] if task == "activity" else [1]
+            if session.shapes != (window, answer):
+                raise ValueError(f"it is not the model that {MANIFEST_FILE} describes")
+        return session

@@ -1,7 +1,6 @@
 """A subject's recordings and labels, written end to end as one signal."""
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from math import ceil, floor
 from typing import IO
@@ -12,12 +11,12 @@ from fedwear_client.recordings.alignment import Alignment
 from fedwear_client.recordings.cells import Floats, tidy
 from fedwear_client.recordings.clock import SECOND, is_date
 from fedwear_client.recordings.facts import Facts, RecordingFacts
-from fedwear_client.recordings.labels import Intervals, Label, place, read_labels
+from fedwear_client.recordings.labels import read_labels
+from fedwear_client.recordings.placing import Intervals, Matching
 from fedwear_client.recordings.prepared import Prepared, Spans
 from fedwear_client.recordings.reading import LABELS, Reading, read_recording
 from fedwear_client.recordings.resampling import Pieces, hold
-from fedwear_client.recordings.subjects import Recording, Subject
-from fedwear_common.errors import InputError
+from fedwear_client.recordings.subjects import Subject
 from fedwear_common.names import natural
 from fedwear_common.record import Record
 from fedwear_common.signals.sensors import Preparation
@@ -57,11 +56,12 @@ def assemble(
     classes: dict[str, int] = {}
     recordings = subject.recordings()
     labels = read_labels(subject, classes) if labelled else []
-    matching = _Matching(labels, recordings)
+    matching = Matching(labels, recordings)
     writer = _Writer(out)
     facts: list[RecordingFacts] = []
     dropped: Counter[str] = Counter()
     covered: list[tuple[float, float]] = []
+    dated: list[bool] = []  # Of the labelled recordings, which come first.
     for recording in recordings:
         with read_recording(
             recording,
@@ -73,6 +73,12 @@ def assemble(
                 dropped["recordings without samples of these sensors"] += 1
                 continue
             alignment = Alignment(reading, preparation)
+            if recording.labelled:
+                dated.append(is_date(alignment.origin))
+            elif preparation.segment and dated and not (all(dated) and is_date(alignment.origin)):
+                # It may repeat a labelled one, and that time would then count as two segments.
+                dropped["unlabelled recordings that no date tells from the labelled"] += 1
+                continue
             if preparation.segment and is_date(alignment.origin):
                 _keep_new_time(alignment, preparation.rate, covered)
             writer.add(reading, alignment, matching.intervals(recording, alignment))
@@ -99,49 +105,6 @@ def _keep_new_time(alignment: Alignment, rate: float, covered: list[tuple[float,
             kept = before + [replace(s, first=max(s.first, high)) for s in kept if s.stop > high]
     alignment.stretches = kept
     covered += [(origin + s.first * row, origin + s.stop * row) for s in kept]
-
-
-class _Matching:
-    """Hands each recording its labels, and notices those that fit none or fit two."""
-
-    def __init__(self, labels: Sequence[Label], recordings: Sequence[Recording]) -> None:
-        self._labels = labels
-        self.used: dict[int, list[tuple[float, float]]] = {}
-        for label in labels:
-            if label.recording and not any(map(label.applies_to, recordings)):
-                names = [recording.name for recording in recordings if recording.labelled]
-                raise InputError(
-                    f"{label.file}: data row {label.row} names the recording {label.recording!r}, "
-                    f"which this subject does not have. Use a name such as {names[:3]}."
-                )
-
-    def intervals(self, recording: Recording, alignment: Alignment) -> dict[str, Intervals]:
-        unit, origin = alignment.clock_unit, alignment.origin
-        own: dict[str, list[Label]] = {}
-        for index, label in enumerate(self._labels):
-            start = max(label.start.on(unit, origin), origin)
-            end = min(label.end.on(unit, origin), alignment.end)
-            if start >= end or not label.applies_to(recording):
-                continue
-            taken = self.used.setdefault(index, [])
-            vague = label.is_timed and not label.recording and not is_date(origin)
-            if vague and any(start < b and a < end for a, b in taken):
-                raise InputError(
-                    f"{label.file}: the times in data row {label.row} fit several recordings, "
-                    "whose clocks each start anew. Add a 'recording' column."
-                )
-            taken.append((start, end))
-            own.setdefault(label.kind, []).append(label)
-        return {kind: place(labels, unit, origin) for kind, labels in own.items()}
-
-    def require_a_match(self) -> None:
-        for file in dict.fromkeys(label.file for label in self._labels if label.is_timed):
-            if not any(self._labels[index].file == file for index in self.used):
-                row = next(label.row for label in self._labels if label.file == file)
-                raise InputError(
-                    f"{file}: none of a subject's intervals, from data row {row} on, falls inside "
-                    "their recordings. Give start and end as the recordings' time column has them."
-                )
 
 
 @dataclass

@@ -19,7 +19,7 @@ from fedwear_common.signals.sensors import Preparation, channel_count
 from fedwear_common.storage import cache_folder
 
 # Raise this whenever the same files would be prepared or stored differently.
-FORMAT = 4
+FORMAT = 5
 _TRAILER = struct.Struct("<Q32s")
 
 

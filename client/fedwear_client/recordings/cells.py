@@ -2,8 +2,8 @@
 
 import re
 import unicodedata
-from dataclasses import dataclass
-from typing import Any, NoReturn
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn, Self
 
 import numpy as np
 import pyarrow as pa
@@ -14,12 +14,13 @@ from fedwear_client.recordings.files import File
 from fedwear_common.errors import InputError
 
 Floats = NDArray[np.float64]
+Row = tuple[str, ...]
 
 _BLANK = ["", "-", "nan", "na", "n/a", "null", "<na>", "nat"]
 _ERRORS = ["#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"]
 MISSING = sorted({"NaN", *(case(s) for s in _BLANK + _ERRORS for case in (str.lower, str.upper))})
 
-_NUMBER = r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf(inity)?)"
+_NUMBER = r"[-+]?((\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?|inf(inity)?)"
 _TIME_OF_DAY = r"\d\d?:\d\d:\d\d([.,:]\d+)?"
 # Each rewrites one usual spelling towards ISO 8601. 01/02/2024 has two readings, so it has no rule.
 _RESPELLINGS = (
@@ -66,6 +67,10 @@ class Cells:
 
     def __len__(self) -> int:
         return len(self.array)
+
+    def only(self, rows: NDArray[np.bool_]) -> Self:
+        """The other rows become missing, so that each keeps its number."""
+        return replace(self, array=pc.if_else(rows, self.array, None))
 
     def numbers(self) -> Floats:
         """NaN where a value is missing."""
@@ -123,6 +128,19 @@ class Cells:
             wrong = next(i for i in range(len(text)) if _cast(text[i : i + 1], zoned) is None)
             self.refuse(wrong, "is no unambiguous time. Write it as 2024-01-31 09:30:00.250")
         return cast
+
+
+Block = dict[int, Cells]
+
+
+def block_of(
+    arrays: dict[int, Any], file: File, names: Row, row: int, *, decimal_commas: bool = False
+) -> Block:
+    named = dict(enumerate(names))
+    return {
+        i: Cells(array, file, named.get(i) or str(i + 1), row, decimal_commas)
+        for i, array in arrays.items()
+    }
 
 
 def _cast(text: Any, kind: Any) -> Any:

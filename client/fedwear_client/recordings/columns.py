@@ -110,7 +110,7 @@ def recognise(name: str) -> Column | None:
 
 
 def without_unit(name: str) -> str:
-    return re.sub(r"[(\[].*[)\]]", "", name)
+    return re.sub(r"^([^(\[]*)[(\[].*[)\]]", r"\1", name)
 
 
 def quantity_of_file(stem: str) -> Quantity | None:

@@ -1,6 +1,7 @@
 """Files in folders and archives, listed and read within stated limits."""
 
 import gzip
+import io
 import os
 import re
 import zipfile
@@ -9,26 +10,34 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from math import inf
 from pathlib import Path
 from typing import IO, cast
 
 from fedwear_common.errors import InputError
+from fedwear_common.stored import MIB, cause
 
 MAX_FILES = 200_000
+MAX_DEPTH, MAX_NAME_LENGTH = 32, 1024
 MAX_ARCHIVE_BYTES = 256 << 30
+MAX_DIRECTORY_BYTES = 32 * MIB
 MAX_NESTING = 2
 # A short constant signal packs very tightly, so the ratio binds only beyond this size.
-MAX_RATIO, SMALL_BYTES = 200, 64 << 20
+MAX_RATIO, SMALL_BYTES = 200, 16 * MIB
 
 _READABLE = re.compile(r"\.((csv|tsv|txt)(\.gz)?|parquet|zip)$", re.IGNORECASE)
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, gzip.BadGzipFile)
+_DAMAGE = (
+    *(zipfile.BadZipFile, gzip.BadGzipFile, zlib.error),
+    *(EOFError, NotImplementedError, UnicodeDecodeError),
+)
 
 
 @dataclass(frozen=True)
 class File:
     """A file on disk at `path`, or the member of it that a chain of archive `members` leads to.
 
-    `parts` is its place in whatever was listed. `crc` is known only for members.
+    `parts` is its place in whatever was listed. `crc` is known only for members. A member's
+    `allowance` is its share of what its archive may unpack to, so that ratios do not multiply.
     """
 
     path: Path
@@ -36,9 +45,11 @@ class File:
     parts: tuple[str, ...]
     size: int
     crc: int | None = None
+    allowance: float = inf
 
     def __str__(self) -> str:
-        return "/".join([str(self.path), *self.members])
+        """Without the line breaks and terminal codes that a name may hold."""
+        return "".join(filter(str.isprintable, "/".join([str(self.path), *self.members])))
 
     @property
     def stem(self) -> str:
@@ -53,6 +64,16 @@ class File:
 
     def below(self, depth: int) -> "File":
         return replace(self, parts=self.parts[depth:])
+
+    def limit(self, unpacked: int, packed: int | None = None) -> float:
+        """The most that `packed` bytes of it, by default all, may unpack to. Refuses more."""
+        most = min(self.allowance, max(SMALL_BYTES, MAX_RATIO * (packed or self.size)))
+        if unpacked > most:
+            raise InputError(
+                f"{self}: it unpacks to over {MAX_RATIO} times its size, as no recording does. "
+                "If you trust it, unpack it to plain CSV yourself."
+            )
+        return most
 
     def identity(self) -> tuple[object, ...]:
         """Changes whenever the content may have, without reading it."""
@@ -89,7 +110,7 @@ class File:
             handle = cast(IO[bytes], gzip.GzipFile(fileobj=packed)) if gzipped else packed
             while block := handle.read(size):
                 if gzipped:
-                    _limit_ratio(self, handle.tell(), packed.tell())
+                    self.limit(handle.tell(), packed.tell())
                 yield block
 
 
@@ -110,6 +131,7 @@ def list_files(path: Path) -> list[File]:
     files: list[File] = []
     seen = {path.resolve()}
     for folder, folders, names in os.walk(path, onerror=refuse, followlinks=True):
+        _limit_path(path, Path(folder).relative_to(path).parts)
         # A link may lead back up, or to a folder that would then count twice.
         targets = {Path(folder, name).resolve(): name for name in sorted(folders) if _shown(name)}
         folders[:] = [name for target, name in targets.items() if target not in seen]
@@ -117,29 +139,57 @@ def list_files(path: Path) -> list[File]:
         for found in (Path(folder, name) for name in names if _shown(name)):
             if found.is_file():
                 files.append(File(found, (), found.relative_to(path).parts, found.stat().st_size))
-        _limit_count(path, len(files))
+        limit_count(path, len(files) + len(seen) - 1)
     return files
+
+
+def list_content(path: Path) -> list[File]:
+    """As `list_files`, but a `path` that is a zip stands for its members."""
+    files = list_files(path)
+    return list_archive(files[0]) if path.is_file() and files[0].has_suffix(".zip") else files
 
 
 def list_archive(archive: File) -> list[File]:
     if len(archive.members) >= MAX_NESTING:
         raise InputError(f"{archive}: zips are nested more than {MAX_NESTING} deep. Unpack it.")
-    with archive.open() as handle, zipfile.ZipFile(handle) as opened:
+    with archive.open() as handle, zipfile.ZipFile(_Directory(handle, archive)) as opened:
         entries = opened.infolist()
-    _limit_count(archive, len(entries))
+    limit_count(archive, len(entries))
     unpacked = sum(entry.file_size for entry in entries)
     if unpacked > MAX_ARCHIVE_BYTES:
         raise InputError(f"{archive}: it holds over {MAX_ARCHIVE_BYTES >> 30} GiB. Unpack it.")
-    _limit_ratio(archive, unpacked, archive.size)
-    if any(entry.flag_bits & 1 for entry in entries):
+    per_byte = archive.limit(unpacked) / max(sum(entry.compress_size for entry in entries), 1)
+    if any(entry.flag_bits & 0x41 for entry in entries):
         raise InputError(f"{archive}: it is protected by a password. Unpack it.")
+    # zipfile would expand bzip2 and LZMA without a bound, whatever size they state.
+    if {entry.compress_type for entry in entries} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
+        raise InputError(f"{archive}: it is packed by another method than Deflate. Unpack it.")
     files = []
     for entry in entries:
         parts = tuple(p for p in re.split(r"[/\\]", entry.filename) if p not in ("", "."))
+        _limit_path(archive, parts)
         if parts and not entry.filename.endswith(("/", "\\")) and all(map(_shown, parts)):
-            members = (*archive.members, entry.filename)
-            files.append(File(archive.path, members, parts, entry.file_size, entry.CRC))
+            members, share = (*archive.members, entry.filename), per_byte * entry.compress_size
+            files.append(File(archive.path, members, parts, entry.file_size, entry.CRC, share))
     return files
+
+
+class _Directory(io.RawIOBase):
+    """Shows a zip to zipfile, which takes in the whole directory with one read, however large."""
+
+    def __init__(self, handle: IO[bytes], archive: File) -> None:
+        self._handle, self._archive = handle, archive
+
+    def seek(self, offset: int, whence: int = 0, /) -> int:
+        return self._handle.seek(offset, whence)
+
+    def read(self, size: int = -1, /) -> bytes:
+        if size > MAX_DIRECTORY_BYTES:
+            raise InputError(
+                f"{self._archive}: its list of files is over {MAX_DIRECTORY_BYTES // MIB} MiB. "
+                "Zip fewer files."
+            )
+        return self._handle.read(size)
 
 
 def _shown(name: str) -> bool:
@@ -157,16 +207,16 @@ def _outer_archive(path: Path, stamp: tuple[int, ...], process: int) -> zipfile.
     return zipfile.ZipFile(path)
 
 
-def _limit_count(place: object, count: int) -> None:
+def limit_count(place: object, count: int) -> None:
     if count > MAX_FILES:
         raise InputError(f"{place}: it holds over {MAX_FILES:,} files. Name a smaller folder.")
 
 
-def _limit_ratio(file: File, unpacked: int, packed: int) -> None:
-    if unpacked > max(SMALL_BYTES, MAX_RATIO * packed):
+def _limit_path(place: object, parts: tuple[str, ...]) -> None:
+    if len(parts) > MAX_DEPTH or sum(map(len, parts)) > MAX_NAME_LENGTH:
         raise InputError(
-            f"{file}: it unpacks to over {MAX_RATIO} times its size, as no recording does. "
-            "If you trust it, unpack it yourself."
+            f"{place}: a path in it is over {MAX_DEPTH} folders deep or {MAX_NAME_LENGTH:,} "
+            "characters long. Move the recordings nearer to the top."
         )
 
 
@@ -175,7 +225,7 @@ def _explained(file: File) -> Iterator[None]:
     try:
         yield
     except _DAMAGE as error:
-        raise InputError(f"{file}: it cannot be unpacked ({error}). Copy it again.") from None
+        why = cause(error) or "it is cut short"
+        raise InputError(f"{file}: it cannot be unpacked ({why}). Copy it again.") from None
     except OSError as error:
-        cause = error.strerror or error
-        raise InputError(f"{file}: it cannot be read ({cause}). Check the file.") from None
+        raise InputError(f"{file}: it cannot be read ({cause(error)}). Check the file.") from None

@@ -74,7 +74,7 @@ def _named(table: Table, wanted: Collection[Quantity]) -> Sheet:
             rank = column.rank + 100 * (column.quantity == "axis")
             spellings.setdefault((quantity, rank), []).append((index, column))
     if all(quantity in ("time", "activity", "fatigue") for quantity, _ in spellings):
-        raise _unreadable(table.file, f"none of its columns {table.names[:8]} is a known sensor")
+        raise _unreadable(table.file, f"none of its columns {_some(table.names)} is a known sensor")
     feeds: dict[Quantity, Feed] = {}
     faults: dict[Quantity, list[str]] = {}
     for (quantity, _), found in sorted(spellings.items()):
@@ -89,14 +89,18 @@ def _named(table: Table, wanted: Collection[Quantity]) -> Sheet:
     for quantity, names in faults.items():
         if quantity in wanted and quantity not in feeds:
             raise InputError(
-                f"{table.file}: the columns {names} do not make up one quantity. "
+                f"{table.file}: the columns {_some(names)} do not make up one quantity. "
                 "Keep exactly one column for each of its axes, all in one unit."
             )
     if time := feeds.pop("time", None):
         index = time.columns[0]
         return Sheet(table, "plain", feeds, index, _clock(table, index, time.unit))
-    stated = re.search(r"(\d+(?:\.\d+)?) ?Hz", table.title, re.IGNORECASE)
+    stated = re.search(r"(?<!\d)(\d+(?:\.\d+)?) ?Hz", table.title, re.IGNORECASE)
     return Sheet(table, "plain", feeds, rate=(float(stated[1]) or None) if stated else None)
+
+
+def _some(names: Sequence[str]) -> list[str]:
+    return [name[:40] for name in names[:8]]
 
 
 def _quantity(column: Column, file: File) -> Quantity | None:
@@ -221,7 +225,7 @@ def _axivity(table: Table) -> Sheet | None:
 
 
 def _refuse_counts(table: Table) -> None:
-    period = re.search(r"epoch period.*?(\d+:\d+:\d+)", table.title, re.IGNORECASE)
+    period = re.search(r"epoch period.{0,80}?(\d\d?:\d\d?:\d\d?)", table.title, re.IGNORECASE)
     words = {plain(word) for word in (*table.names, *re.split(r"[,;\t\n]", table.title))}
     counted = words & {"axis1", "counts", "activitycounts"}
     measured = any((c := recognise(n)) and c.quantity in known.VECTORS for n in table.names)

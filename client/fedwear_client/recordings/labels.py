@@ -1,13 +1,13 @@
-"""A subject's rows of the label tables, placed on each recording's clock."""
+"""A subject's rows of the label tables."""
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import pairwise
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fedwear_client.recordings.cells import Cells, Floats, is_number
+from fedwear_client.recordings.cells import Cells, is_number
 from fedwear_client.recordings.clock import calendar_unit, is_date
 from fedwear_client.recordings.columns import (
     MICROSECONDS,
@@ -23,6 +23,7 @@ from fedwear_client.recordings.subjects import LABEL_TABLES, Recording, Subject,
 from fedwear_client.recordings.table import open_table
 from fedwear_common.errors import InputError
 
+MAX_LABELS = 200_000
 _ROLES = {
     "subject": r"(subject|participant|user|person)(id|name)?",
     "recording": r"(recording|session|file|trial)(id|name)?",
@@ -44,6 +45,9 @@ class Moment:
         dated = calendar_unit(self.number) if is_date(origin) else None
         unit = self.unit or dated or clock
         return float(np.rint(self.number * unit.scale + unit.shift))
+
+
+_ALWAYS = Moment(-np.inf, None), Moment(np.inf, None)
 
 
 @dataclass(frozen=True)
@@ -70,63 +74,33 @@ class Label:
         return recording.labelled and named
 
 
-@dataclass(frozen=True)
-class Intervals:
-    """Sorted, disjoint `[start, end)` in microseconds."""
-
-    start: Floats
-    end: Floats
-    value: Floats
-
-    def at(self, times: Floats) -> Floats:
-        """NaN outside every interval."""
-        latest = np.searchsorted(self.start, times, side="right") - 1
-        return np.where((latest >= 0) & (times < self.end[latest]), self.value[latest], np.nan)
-
-
 def read_labels(subject: Subject, classes: dict[str, int]) -> list[Label]:
     """Other subjects' rows are not interpreted, so a fault in one of them does no harm here."""
     labels: list[Label] = []
     for file in subject.label_tables:
+        if not subject.names and len(named_subjects(file)) > 1:
+            raise InputError(f"{file}: it labels several people. Keep only the owner's rows.")
         for block in _blocks(file):
-            rows = np.arange(len(block["value"]))
+            own = np.ones(len(block["value"]), bool)
             if "subject" in block and subject.names:
                 names, codes = block["subject"].names()
-                own = [bool({name, match_key(name)} & subject.names) for name in names]
-                rows = rows[np.array(own, bool)[codes]]
-            elif "subject" in block and len(named_subjects(file)) > 1:
-                raise InputError(f"{file}: it labels several people. Keep only the owner's rows.")
-            elif "subject" not in block and subject.names and file not in subject.files:
+                known = [bool({name, match_key(name)} & subject.names) for name in names]
+                own = np.array(known, bool)[codes]
+            elif subject.names and file not in subject.files:
                 raise InputError(f"{file}: it has no 'subject' column. Add one.")
-            for row in rows.tolist():
-                cells = {
-                    role: replace(column, array=column.array[row : row + 1], row=column.row + row)
-                    for role, column in block.items()
-                }
-                labels += _label(file, cells, classes)
+            if len(labels) + np.count_nonzero(own) > MAX_LABELS:
+                raise InputError(
+                    f"{file}: it has over {MAX_LABELS:,} rows for one subject. Join them into "
+                    "intervals, or label each sample in a column of its recording."
+                )
+            if own.any():
+                labels += _labels(file, block, own, classes)
     return labels
 
 
 def named_subjects(file: File) -> set[str]:
     blocks = (block["subject"] for block in _blocks(file) if "subject" in block)
     return {name for cells in blocks for name in cells.names()[0]} - {""}
-
-
-def place(labels: Sequence[Label], clock: Unit, origin: float) -> Intervals:
-    """Labels of one kind for one recording. They may overlap only where they agree."""
-    spans = sorted(
-        ((label.start.on(clock, origin), label.end.on(clock, origin), label) for label in labels),
-        key=lambda span: span[:2],
-    )
-    ends = np.maximum.accumulate([end for _, end, _ in spans])
-    for end, ((_, _, earlier), (start, _, later)) in zip(ends, pairwise(spans), strict=False):
-        if start < end and earlier.value != later.value:
-            raise InputError(
-                f"{later.file}: data rows {earlier.row} and {later.row} give the same time "
-                "different labels. Correct one of them."
-            )
-    starts = np.array([start for start, _, _ in spans])
-    return Intervals(starts, ends, np.array([label.value for _, _, label in spans]))
 
 
 def _role(name: str) -> str | None:
@@ -156,31 +130,42 @@ def _blocks(file: File) -> Iterator[dict[str, Cells]]:
         yield {role: block[index] for role, index in used.items()}
 
 
-def _label(file: File, cells: dict[str, Cells], classes: dict[str, int]) -> list[Label]:
-    kind, cell = LABEL_TABLES[plain(file.stem)], cells["value"]
-    value = float((class_indices(cell, classes) if kind == "activity" else cell.numbers())[0])
-    if not abs(value) <= LARGEST_VALUE:
-        return []
-    start, end = Moment(-np.inf, None), Moment(np.inf, None)
-    if "start" in cells and (_text(cells["start"]) or _text(cells["end"])):
-        start, end = _moment(cells["start"]), _moment(cells["end"])
+def _labels(
+    file: File, block: dict[str, Cells], own: NDArray[np.bool_], classes: dict[str, int]
+) -> Iterator[Label]:
+    kind, cells = LABEL_TABLES[plain(file.stem)], block["value"].only(own)
+    values = class_indices(cells, classes) if kind == "activity" else cells.numbers()
+    rows = np.abs(values) <= LARGEST_VALUE
+    texts = {role: _texts(block[role].only(rows)) for role in block.keys() - {"subject", "value"}}
+    starts: dict[int, Moment] = {}
+    ends: dict[int, Moment] = {}
+    if "start" in block:
+        timed = (texts["start"] != "") | (texts["end"] != "")
+        starts, ends = (_moments(block[role], timed) for role in ("start", "end"))
+    for row in np.flatnonzero(rows).tolist():
+        start, end = starts.get(row, _ALWAYS[0]), ends.get(row, _ALWAYS[1])
         if end.unit == start.unit and end.number < start.number:
-            cells["end"].refuse(0, "lies before its start. Correct it")
-    recording = _text(cells["recording"]) if "recording" in cells else ""
-    return [Label(file, cell.row, kind, value, recording, start, end)]
+            block["end"].refuse(row, "lies before its start. Correct it")
+        recording = texts["recording"][row] if "recording" in block else ""
+        yield Label(file, cells.row + row, kind, float(values[row]), recording, start, end)
 
 
-def _moment(cell: Cells) -> Moment:
-    text = _text(cell)
-    numeric = is_number(text)
-    number = float((cell.numbers() if numeric else cell.instants())[0])
-    if not np.isfinite(number):
-        cell.refuse(0, "is no time. Give both a start and an end")
-    if not numeric:
-        return Moment(number, MICROSECONDS)
-    suffix = re.fullmatch(f"{_ROLES['start']}|{_ROLES['end']}", plain(cell.column))
-    return Moment(number, time_unit(suffix[1] or suffix[2]) if suffix else None)
+def _moments(cells: Cells, rows: NDArray[np.bool_]) -> dict[int, Moment]:
+    """Each cell is a number or a date, whatever its neighbours are."""
+    numeric = np.array([is_number(text) for text in _texts(cells.only(rows))], bool)
+    numbers = cells.only(numeric).numbers()
+    if (rows & ~numeric).any():
+        numbers = np.where(numeric, numbers, cells.only(rows & ~numeric).instants())
+    for row in np.flatnonzero(rows & ~np.isfinite(numbers)).tolist():
+        cells.refuse(row, "is no time. Give both a start and an end")
+    suffix = re.fullmatch(f"{_ROLES['start']}|{_ROLES['end']}", plain(cells.column))
+    stated = time_unit(suffix[1] or suffix[2]) if suffix else None
+    return {
+        row: Moment(float(numbers[row]), stated if numeric[row] else MICROSECONDS)
+        for row in np.flatnonzero(rows).tolist()
+    }
 
 
-def _text(cell: Cells) -> str:
-    return cell.names()[0][0]
+def _texts(cells: Cells) -> NDArray[np.object_]:
+    names, rows = cells.names()
+    return np.array(names, object)[rows]

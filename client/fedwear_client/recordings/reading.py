@@ -11,9 +11,10 @@ from fedwear_client.recordings.cells import Cells, Floats
 from fedwear_client.recordings.clock import SECOND
 from fedwear_client.recordings.columns import Quantity, Unit, quantity_of_file
 from fedwear_client.recordings.formats import Sheet, read_sheet
-from fedwear_client.recordings.stream import Stream, Values
+from fedwear_client.recordings.stream import MAX_AT_ONE_TIME, Stream, Values
 from fedwear_client.recordings.subjects import Recording
 from fedwear_client.recordings.units import gravity_free
+from fedwear_common.errors import InputError
 from fedwear_common.signals.sensors import SensorName
 
 LABELS: tuple[Quantity, ...] = ("activity", "fatigue")
@@ -80,6 +81,11 @@ def read_recording(
                         reading.dropped[f"rows without a value of {quantity}"] += missing
                     kept = slice(None) if usable.all() else usable
                     own[quantity].add(times[kept], values[kept])
+            if any(stream.stands_still() for stream in own.values()):
+                raise InputError(
+                    f"{sheet.table.file}: over {MAX_AT_ONE_TIME:,} of its rows have the same time, "
+                    "as when a spreadsheet has rounded it. Export it again with precise times."
+                )
         for sensor in sensors:
             parts: tuple[Quantity, ...] = (sensor,)
             if sensor == "acc" and "linear" in sheets:

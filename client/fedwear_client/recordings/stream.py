@@ -20,6 +20,7 @@ GAP_SECONDS, GAP_STEPS = 0.5, 4
 # After a step back, this much orderly time is a restart of the clock and not jitter.
 _RESTART, _RESTART_SAMPLES = 2 * SECOND, 8
 _STRIDE = 1024
+MAX_AT_ONE_TIME = 64 * _STRIDE
 _IN_MEMORY_BYTES = 1 << 23
 OPENING, LONGEST_OPENING = 5.5 * SECOND, 60 * SECOND
 
@@ -160,6 +161,11 @@ class Stream(Series):
             return times[order], found[order]
         return times, found
 
+    def stands_still(self) -> bool:
+        """Whether too many rows share a time. They could only be read all at once."""
+        counts = np.unique(self._marks, return_counts=True)[1]
+        return bool(counts.max(initial=0) * _STRIDE > MAX_AT_ONE_TIME)
+
     def doubles_back(self, *, allow_copies: bool) -> bool:
         """Whether the clock restarts over time already recorded, so that sorting would mix."""
         for first, last, count in self._restarts:
@@ -176,8 +182,11 @@ class Stream(Series):
         return np.concatenate([t for t, _ in parts]), np.concatenate([v for _, v in parts])
 
     def _ranges(self, strides: int) -> Iterator[tuple[float, float]]:
-        marks = np.unique(np.concatenate([batch.marks for batch in self._batches]))
-        return pairwise([*marks[::strides], np.inf])
+        return pairwise([*np.unique(self._marks)[::strides], np.inf])
+
+    @property
+    def _marks(self) -> Floats:
+        return np.concatenate([np.empty(0), *(batch.marks for batch in self._batches)])
 
     @cached_property
     def _extents(self) -> Floats:

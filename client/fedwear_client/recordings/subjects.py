@@ -3,13 +3,20 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from itertools import pairwise
+from dataclasses import dataclass, replace
+from itertools import islice, pairwise
 from pathlib import Path
 
 from fedwear_client.recordings.cells import tidy
 from fedwear_client.recordings.columns import plain, quantity_of_file
-from fedwear_client.recordings.files import File, list_archive, list_files, stem
+from fedwear_client.recordings.files import (
+    MAX_FILES,
+    File,
+    limit_count,
+    list_archive,
+    list_content,
+    stem,
+)
 from fedwear_common.errors import InputError
 from fedwear_common.names import natural
 
@@ -126,10 +133,8 @@ def find_owner(path: Path) -> Subject:
 
 
 def _unwrapped(path: Path) -> list[File]:
-    files = list_files(path)
-    zipped = path.is_file() and files[0].has_suffix(".zip")
-    if zipped:
-        files = list_archive(files[0])
+    files = list_content(path)
+    zipped = any(file.members for file in files)
     # Zips are usually made of one folder. In a folder, a lone subfolder may be a lone subject.
     while len(tops := {_top(file) for file in files if file.is_readable}) == 1:
         inner = [file.below(1) for file in files if _top(file) in tops]
@@ -147,7 +152,8 @@ def _looks_like_a_cohort(files: Sequence[File]) -> bool:
 
 
 def _group(files: Iterable[File], labelled: bool) -> list[Recording]:
-    opened = list(_open_archives(files))
+    opened = list(islice(_open_archives(files), MAX_FILES + 1))
+    limit_count(opened[-1].path if opened else "", len(opened))
     exports: dict[tuple[str, ...], list[File]] = {
         file.parts[:-1]: [] for file in opened if _is_export_file(file)
     }
@@ -178,8 +184,7 @@ def _open_archives(files: Iterable[File]) -> Iterable[File]:
             yield file
             continue
         for member in _open_archives(list_archive(file)):
-            parts = (*file.parts[:-1], file.stem, *member.parts)
-            yield File(member.path, member.members, parts, member.size, member.crc)
+            yield replace(member, parts=(*file.parts[:-1], file.stem, *member.parts))
 
 
 def _top(file: File) -> str:

@@ -1,4 +1,4 @@
-"""Delimited text and Parquet as blocks of columns, so that no file is ever held whole."""
+"""A file as blocks of columns, so that none is ever held whole. Delimited text is read here."""
 
 import csv
 import io
@@ -6,18 +6,18 @@ import re
 from collections import deque
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import Any, Protocol, TypeVar
 
 import pyarrow as pa
 import pyarrow.csv
-import pyarrow.parquet
 
-from fedwear_client.recordings.cells import MISSING, Cells, is_number
+from fedwear_client.recordings.cells import MISSING, Block, Row, block_of, is_number
 from fedwear_client.recordings.columns import is_unit, recognise, without_unit
 from fedwear_client.recordings.files import File
+from fedwear_client.recordings.parquet import Parquet
 from fedwear_common.errors import InputError
 
 MAX_LINE_BYTES = 1 << 16
@@ -25,8 +25,6 @@ MAX_TITLE_LINES = 100
 _BLOCK_BYTES = 1 << 21
 _THREADS = 4
 
-Row = tuple[str, ...]
-Block = dict[int, Cells]
 T = TypeVar("T")
 
 
@@ -55,12 +53,7 @@ class Table(Protocol):
 def open_table(file: File, knows: Callable[[str], object]) -> Table:
     """Its header is the early row in which `knows` recognises the most names."""
     if file.has_suffix(".parquet"):
-        with _parquet(file) as parquet:
-            batch = next(parquet.iter_batches(8), None)
-            columns = [map(str, column.to_pylist()) for column in batch.columns] if batch else []
-            return Parquet(
-                file, tuple(parquet.schema_arrow.names), tuple(zip(*columns, strict=True))
-            )
+        return Parquet.open(file)
     with closing(_whole_lines(file, MAX_LINE_BYTES)) as blocks:
         raw = next(blocks, b"").splitlines(keepends=True)[: MAX_TITLE_LINES + 20]
     lines = [_decode(file, line) for line in raw]
@@ -135,7 +128,8 @@ class Text:
             data = chain([next(blocks)[self.offset :]], () if glance else blocks)
             for block, tidy in _ahead(parse, data):
                 arrays = tidy or self._parse_untidy(block, wanted, max(width, len(self.names)), row)
-                yield _block(self, dict(zip(wanted, arrays, strict=True)), row, commas)
+                columns = dict(zip(wanted, arrays, strict=True))
+                yield block_of(columns, self.file, self.names, row, decimal_commas=commas)
                 row += len(arrays[0])
 
     def _parse_untidy(self, block: bytes, wanted: list[int], width: int, row: int) -> list[Any]:
@@ -151,29 +145,10 @@ class Text:
                     )
                 remark = len(cells) < 2 and re.fullmatch(r"\s*|(# |```).*", "".join(cells))
                 if not remark and tuple(map(str.strip, cells)) != self.names:
-                    kept.append(cells + [""] * (width - len(cells)))
+                    kept.append([cells[i] if i < len(cells) else "" for i in wanted])
         except csv.Error as error:
             raise InputError(f"{self.file}: {error}. Look for an unclosed quote.") from None
-        return [pa.array([cells[i] for cells in kept], pa.string()) for i in wanted]
-
-
-@dataclass(frozen=True)
-class Parquet:
-    file: File
-    names: Row
-    head: tuple[Row, ...]
-    title: str = ""
-
-    def blocks(
-        self, numeric: Collection[int], text: Collection[int], *, glance: bool = False
-    ) -> Iterator[Block]:
-        wanted, row = {*numeric, *text}, 1
-        with _parquet(self.file) as parquet:
-            names = [self.names[i] for i in wanted]
-            batches = parquet.iter_batches(1024 if glance else 1 << 16, columns=names)
-            for batch in islice(batches, 1 if glance else None):
-                yield _block(self, {i: batch.column(self.names[i]) for i in wanted}, row, False)
-                row += len(batch)
+        return [pa.array([cells[i] for cells in kept], pa.string()) for i in range(len(wanted))]
 
 
 def _ahead(parse: Callable[[bytes], T], blocks: Iterable[bytes]) -> Iterator[tuple[bytes, T]]:
@@ -186,23 +161,6 @@ def _ahead(parse: Callable[[bytes], T], blocks: Iterable[bytes]) -> Iterator[tup
                 oldest, parsed = pending.popleft()
                 yield oldest, parsed.result()
         yield from ((block, parsed.result()) for block, parsed in pending)
-
-
-def _block(table: Table, arrays: dict[int, object], row: int, commas: bool) -> Block:
-    names = dict(enumerate(table.names))
-    return {
-        i: Cells(array, table.file, names.get(i) or str(i + 1), row, commas)
-        for i, array in arrays.items()
-    }
-
-
-@contextmanager
-def _parquet(file: File) -> Iterator["pa.parquet.ParquetFile"]:
-    with file.open() as handle:
-        try:
-            yield pa.parquet.ParquetFile(handle, pre_buffer=False, buffer_size=1 << 20)
-        except pa.ArrowException as error:
-            raise InputError(f"{file}: it is not valid Parquet ({error}). Save it again.") from None
 
 
 def _whole_lines(file: File, size: int) -> Generator[bytes, None, None]:

@@ -1,11 +1,13 @@
 """`model.safetensors`: the weights, the input contract, and what was spent to make them."""
 
-import json
+import hashlib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 
 import safetensors.torch
 from safetensors import SafetensorError, safe_open
+from torch import Tensor
 
 from fedwear_common.errors import InputError
 from fedwear_common.learning.model import Model
@@ -14,8 +16,10 @@ from fedwear_common.privacy.events import Event
 from fedwear_common.record import Record
 from fedwear_common.signals.sensors import SensorName
 from fedwear_common.storage import write_atomically
+from fedwear_common.stored import MIB, reading
 
 MODEL_FILE = "model.safetensors"
+_LARGEST_FILE = 512 * MIB  # Twice the largest model that the settings can describe.
 
 
 class Provenance(Record):
@@ -33,10 +37,19 @@ class _Header(Record):
     provenance: Provenance
 
 
+def _checksum(header: str, tensors: Mapping[str, Tensor]) -> str:
+    """safetensors has none, and a changed weight would give wrong answers without a sign."""
+    digest = hashlib.sha256(header.encode())
+    for name in sorted(tensors):
+        digest.update(tensors[name].float().numpy(force=True))
+    return digest.hexdigest()
+
+
 def pack_model(model: Model, provenance: Provenance) -> bytes:
     header = _Header(spec=model.spec, units=model.spec.contract.units, provenance=provenance)
     tensors = {name: tensor.contiguous() for name, tensor in model.state_dict().items()}
-    return safetensors.torch.save(tensors, {"fedwear": header.model_dump_json()})
+    text = header.model_dump_json()
+    return safetensors.torch.save(tensors, {"fedwear": text, "sha256": _checksum(text, tensors)})
 
 
 def save_model(path: Path, model: Model, provenance: Provenance) -> None:
@@ -50,14 +63,15 @@ def load_model(path: Path) -> tuple[Model, Provenance]:
         folds = sorted(path.glob(f"fold-*/{MODEL_FILE}"))
         remedy = f"one fold, such as {folds[0].parent}" if folds else "the folder of a finished run"
         raise InputError(f"{file}: there is no model. Name {remedy}.")
-    try:
+    remedy = "Restore it from a copy, or upgrade fedwear."
+    with reading(file, _LARGEST_FILE, remedy, SafetensorError, RuntimeError, ArithmeticError):
         with safe_open(file, "pt") as stored:
-            header = _Header.model_validate(json.loads((stored.metadata() or {})["fedwear"]))
+            notes, tensors = stored.metadata() or {}, safetensors.torch.load_file(file)
+        if "fedwear" not in notes:
+            raise ValueError("it is not a model of fedwear's")
+        if "sha256" in notes and notes["sha256"] != _checksum(notes["fedwear"], tensors):
+            raise ValueError("its checksum is wrong")
+        header = _Header.model_validate_json(notes["fedwear"])
         model = Model.initial(header.spec, 0)
-        model.load_state_dict(safetensors.torch.load_file(file))
-    except (SafetensorError, KeyError, ValueError, RuntimeError) as error:
-        raise InputError(
-            f"{file}: it is damaged, or not a model of this version of fedwear. "
-            "Restore it from a copy, or upgrade fedwear."
-        ) from error
+        model.load_state_dict(tensors)
     return model, header.provenance

@@ -139,9 +139,8 @@ def _check_subject(dataset: Dataset, subject: str) -> SubjectCheck:
 
 
 def _from_signal(prepared: Prepared, rate: float) -> SubjectCheck:
-    def seconds(spans: Spans, value: int | None = None) -> float:
-        chosen = True if value is None else spans.value == value
-        return round(float(np.sum(spans.stop - spans.first, where=chosen)) / rate, 2)
+    def seconds(spans: Spans) -> float:
+        return round(float(np.sum(spans.stop - spans.first)) / rate, 2)
 
     starts, scores = prepared.stretches.value, prepared.fatigue.value
     gaps = int(np.count_nonzero(np.diff(starts) > 0))
@@ -150,7 +149,9 @@ def _from_signal(prepared: Prepared, rate: float) -> SubjectCheck:
         fatigue = FatigueCheck(
             seconds=seconds(prepared.fatigue), lowest=scores.min(), highest=scores.max()
         )
-    activity = {name: seconds(prepared.activity, i) for i, name in enumerate(prepared.classes)}
+    spans, classes = prepared.activity, prepared.classes
+    rows = np.bincount(spans.value.astype(int), spans.stop - spans.first, len(classes))
+    activity = {name: round(n / rate, 2) for name, n in zip(classes, rows.tolist(), strict=True)}
     return SubjectCheck(
         recordings=len(starts) - gaps,
         seconds=seconds(prepared.stretches),

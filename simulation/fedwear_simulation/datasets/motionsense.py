@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from fedwear_client.recordings.cache import prepare_subject
-from fedwear_client.recordings.files import File, list_archive, list_files
+from fedwear_client.recordings.files import File, list_content
 from fedwear_client.recordings.prepared import Prepared, Spans
 from fedwear_client.recordings.subjects import Subject
 from fedwear_client.recordings.survey import lowest_rates
@@ -46,12 +46,9 @@ class MotionSense:
     def find(cls, path: Path) -> Self | None:
         """None if `path` is laid out otherwise. No content is read."""
         path = path.resolve()
-        files = list_files(path)
-        if path.is_file() and files[0].has_suffix(".zip"):
-            files = list_archive(files[0])
         copies: dict[Path, dict[str, list[File]]] = {}
         others = []
-        for file in sorted(files, key=lambda file: natural("/".join(file.parts))):
+        for file in sorted(list_content(path), key=lambda file: natural("/".join(file.parts))):
             if match := _TRIAL.fullmatch("/".join(file.parts[-2:])):
                 copy = copies.setdefault(path.joinpath(*file.parts[:-2]), {})
                 copy.setdefault(match[1], []).append(replace(file, parts=file.parts[-2:]))

@@ -194,3 +194,10 @@ def test_any_damage_gives_a_finite_signal_or_a_message(walk, read, edits, segmen
         for first, stop in zip(prepared.stretches.first, prepared.stretches.stop, strict=True):
             rows = prepared.signal[first:stop]
             assert np.isfinite(rows).all() or (segment and np.isnan(rows).all())
+
+
+@pytest.mark.parametrize("kind", [str, "category", object])
+def test_parquet_may_hold_its_times_as_text(kind, walk, read):
+    saved = dated(walk(), "%Y-%m-%d %H:%M:%S.%f").astype({"timestamp": kind})
+    found = read(saved.assign(notes=[[1, 2]] * len(saved)).to_parquet(), name="a.parquet")
+    np.testing.assert_array_equal(found.signal, read(walk()).signal)

@@ -1,0 +1,62 @@
+"""Reading back what was stored, which may since have been damaged, swapped or edited."""
+
+import re
+import stat
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from fedwear_common.errors import InputError
+
+MIB = 1 << 20
+_DEEPEST_KEY = 16
+# tomllib needs time and memory in the square of a dotted key's parts.
+_DEEP_KEY = re.compile(
+    rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{_DEEPEST_KEY}}}"""
+)
+
+
+def require_file(path: Path, largest: int) -> None:
+    """Raises OSError or ValueError. It opens nothing, so a pipe cannot hold it up."""
+    status = path.stat()
+    if not stat.S_ISREG(status.st_mode):
+        raise ValueError("it is not a file")
+    if status.st_size > largest:
+        raise ValueError(f"it is larger than {largest / MIB:g} MiB")
+
+
+@contextmanager
+def reading(path: Path, largest: int, remedy: str, *faults: type[Exception]) -> Iterator[None]:
+    """Refuses an oversized file, and makes one message of whatever its parser then raises.
+
+    `faults` are that parser's own exceptions.
+    """
+    try:
+        require_file(path, largest)
+        yield
+    except (OSError, ValueError, RecursionError, *faults) as error:
+        state = "missing, damaged or from a newer fedwear"
+        raise InputError(f"{path}: it is {state} ({cause(error)}). {remedy}") from error
+
+
+def cause(error: BaseException) -> str:
+    """One short line, without the control codes that a damaged file may put in it."""
+    text = getattr(error, "strerror", None) or str(error)
+    if isinstance(error, RecursionError):
+        text = "it is nested too deeply"
+    elif isinstance(error, ValidationError):
+        first = error.errors(include_input=False)[0]
+        text = ": ".join(filter(None, [".".join(map(str, first["loc"]))[:80], first["msg"]]))
+    return "".join(filter(str.isprintable, " ".join(text[:200].split()))).rstrip(".")
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """For use inside `reading`."""
+    text = path.read_text("utf-8-sig")
+    if _DEEP_KEY.search(text):
+        raise ValueError(f"a key has over {_DEEPEST_KEY} parts")
+    return tomllib.loads(text)
