@@ -10,13 +10,14 @@ from fedwear_client.recordings.prepared import Prepared
 from fedwear_client.windows import Windows
 from fedwear_common.errors import InputError
 from fedwear_common.learning.model import Model
+from fedwear_common.threads import one_thread
 
 _CAUTION = 0.04  # The penalty on the change, as a share of a window's squared length.
 _STEPS_A_WINDOW = 8
 _MOST_A_CLASS = 512
 
 
-@torch.no_grad()
+@one_thread()
 def adapt(model: Model, prepared: Prepared) -> dict[str, int]:
     """Changes the model's last layer, and returns how many windows of each class it learned from.
 

@@ -23,10 +23,10 @@ from fedwear_common.record import Record
 from fedwear_common.secure_sum.roster import MIN_COHORT, new_identity, public_identity
 from fedwear_common.settings import Trust, Unit
 from fedwear_common.tasks import Gradient
+from fedwear_common.threads import one_thread
 from fedwear_server.design import Design
 from fedwear_server.federation import Federation, Total
 from fedwear_server.progress import Progress, Silent
-from fedwear_server.run import one_thread
 from fedwear_server.split import Split
 from fedwear_server.statement import largest
 from fedwear_server.study import Study
