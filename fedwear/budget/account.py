@@ -17,7 +17,7 @@ from fedwear_server.checkpoint import CHECKPOINT_FILE
 from fedwear_server.presentation import wording
 from fedwear_server.presentation.console import drawn, line
 from fedwear_server.presentation.privacy import people_table, stage_table, view_table
-from fedwear_server.run_folder import CONFIG_FILE, Config, fold_folder
+from fedwear_server.run_folder import CONFIG_FILE, Config, fold_folder, study_folder
 from fedwear_server.statement import PRIVACY_FILE, Events, Statement
 
 _POLICY_FILE, _LEDGER_FILE, _DEVICES = "policy.toml", "ledger.sqlite", "devices"
@@ -75,7 +75,7 @@ def _unfinished(run: Path) -> Account:
     window = config.settings.data.window or 0.0
     guarantee, models = Guarantee(privacy.unit, privacy.trust, privacy.delta, window), []
     for index, split in enumerate(splits):
-        folder = fold_folder(run, index) if len(splits) > 1 else run
+        folder = study_folder(run, index, len(splits))
         ledgers = {unquote(file.stem): file for file in (folder / _DEVICES).glob("*.sqlite")}
         if ledgers or (folder / CHECKPOINT_FILE).exists():
             if missing := [name for name in split.train if name not in ledgers]:

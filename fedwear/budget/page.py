@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fedwear_common.errors import InputError
 from fedwear_server.presentation.board import Outline, board_page
-from fedwear_server.run_folder import CONFIG_FILE, Config, fold_folder
+from fedwear_server.run_folder import CONFIG_FILE, Config, study_folder
 from fedwear_server.statement import Statement
 
 
@@ -15,11 +15,9 @@ def outline(path: Path) -> Outline:
     if not (run / CONFIG_FILE).exists():
         raise InputError(f"{path}: a page describes a study, and this is not one. Name a run.")
     config = Config.read(run)
-    if (
-        fold_folder(run, 0) / CONFIG_FILE
-    ).exists():  # Each fold fills in its own sensors and tasks.
-        config = config.but(settings=Config.read(fold_folder(run, 0)).settings)
-    return Outline.of(config)
+    first = study_folder(run, 0, len(config.origin.splits))
+    # Each fold fills in its own sensors and tasks.
+    return Outline.of(config.but(settings=Config.read(first).settings))
 
 
 def write_page(file: Path, privacy: Statement, study: Outline, notes: Sequence[str] = ()) -> None:

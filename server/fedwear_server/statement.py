@@ -9,14 +9,14 @@ from typing import Literal, Self
 
 from pydantic import Field
 
-from fedwear_common.errors import InputError
 from fedwear_common.privacy.accounting import Guarantee, epsilon
 from fedwear_common.privacy.events import Event, merge
 from fedwear_common.record import Record
 from fedwear_common.settings import Trust, Unit
+from fedwear_common.stored import MIB, reading
 
 PRIVACY_FILE = "privacy.json"
-_LARGEST_FILE = 2**29  # A subject takes a kilobyte or two.
+_LARGEST_FILE = 512 * MIB  # A subject takes a kilobyte or two.
 Events = Mapping[str, tuple[Event, ...]]
 
 
@@ -63,14 +63,8 @@ class Statement(Record):
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        try:
-            if not path.is_file() or path.stat().st_size > _LARGEST_FILE:
-                raise ValueError("it is no file of a statement's size")
+        with reading(path, _LARGEST_FILE, "Name a finished run."):
             return cls.model_validate_json(path.read_bytes())
-        except (OSError, ValueError) as error:
-            raise InputError(
-                f"{path}: it is missing, damaged or from a newer fedwear. Name a finished run."
-            ) from error
 
     @property
     def guarantee(self) -> Guarantee | None:
