@@ -25,12 +25,18 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Device:
+    """With `counts_plain`, the ledger also takes each answer without noise, and limits own scores.
+
+    A simulated device has no ledger for those: its policy is made to fit its one study.
+    """
+
     subject: str
     load: Load
     policy: Policy
     ledger: Ledger
     identity: bytes
     roster: Roster
+    counts_plain: bool = False
 
     def answer(
         self, request: Request, state: bytes, unpack: Callable[[bytes], Order] = Order.unpack
@@ -53,12 +59,19 @@ class Device:
         # No keys outlive a refusal, so a device that sent no vector cannot vouch for a sum.
         return Response(refusals={self.subject: code}), b""
 
+    def check_scores(self, wanted: int) -> None:
+        """Refuses unless the owner's consent covers this many more of their own scores."""
+        most = self.policy.most_scores
+        if wanted and self.ledger.count_plain(own_score=True) + wanted > most:
+            raise Refusal("budget", f"it would take the shared scores past most_scores = {most}")
+
     @cached_property
     def _holdings(self) -> Holdings:
         return Holdings(self.subject, self.load, self.identity)
 
     def _contribute(self, order: Order, masker: Masker) -> Response:
         instruction, mechanism = order.instruction, order.mechanism
+        log.info("Asked for %s in the stage %r.", instruction.task.kind, instruction.stage)
         self.policy.admit(instruction)
         mask = None
         if instruction.disclosure == "masked":
@@ -66,10 +79,14 @@ class Device:
         examples = partial(self._holdings.examples, instruction)
 
         if instruction.noise is None:
+            own_score = instruction.disclosure == "individual"
+            if self.counts_plain:
+                self.check_scores(int(own_score))
+                self.ledger.note_plain(own_score=own_score)
             rng = seeded(self.subject, instruction.seed, instruction.draw)
             job = Job(order.model(), mechanism, examples, rng)
             vector = release(units(instruction.task, job), mechanism, mask)
-            if instruction.disclosure == "individual":
+            if own_score:
                 return Response(individual={self.subject: vector})
             return Response(total=vector)
 

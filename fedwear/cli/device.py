@@ -79,6 +79,8 @@ def init(
         "share_score": share_score,
         "most_scores": most_scores,
     }
+    if most_scores is not None and not share_score:
+        raise InputError("--most-scores counts what --share-score lets out. Add it, or neither.")
     if no_dp and epsilon is not None:
         raise InputError("No --epsilon binds a device that has --allow-no-dp. Leave one out.")
     try:
@@ -88,11 +90,14 @@ def init(
         flag = str(first["loc"][0]).replace("_", "-")
         raise InputError(f"--{flag} {first['input']}: {first['msg']}.") from None
     own = OwnerData.open(data, name)
-    with TemporaryDirectory() as scratch, _cache_in(Path(scratch)):
-        own.check()
-    _agree([f"This device uses the recordings in {own.location}.", *policy_terms(policy)], yes)
-    card = DeviceFolder.create(folder, name, own.location, policy).card()
-    print(f"Send {folder / CARD_FILE} to the server's operator.")
+
+    def ask() -> None:
+        with TemporaryDirectory() as scratch, _cache_in(Path(scratch)):
+            own.check()
+        _agree([f"This device uses the recordings in {own.location}.", *policy_terms(policy)], yes)
+
+    card = DeviceFolder.create(folder, name, own.location, policy, ask).card()
+    print(f"Send {folder / CARD_FILE} to the server's operator, as {name}.json.")
     print(f"Its fingerprint is {card.fingerprint}.")
 
 
@@ -108,9 +113,7 @@ def approve(
     from fedwear_common.deployment.papers import Invitation
 
     device = DeviceFolder(folder)
-    consent, policy = device.consent(), device.policy()
-    if consent.withdrawn:
-        raise InputError(f"{folder}: its owner has withdrawn. It cannot join again.")
+    consent, policy = device.standing_consent(), device.policy()
     offered = Invitation.read(invitation) if invitation else consent.invitation
     terms = list(policy_terms(policy)) if policy != consent.policy else []
     if offered:

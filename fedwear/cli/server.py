@@ -82,7 +82,7 @@ def status(folder: Folder) -> None:
     try:
         nodes = server.control().nodes()
     except Unreachable:
-        raise StudyError(f"The server is not up. Start it: fedwear server up {folder}") from None
+        raise StudyError(server.not_up) from None
     for name, card in server.devices().items():
         online = card.node_key in nodes and nodes[card.node_key].status == "online"
         print(f"{name}\t{'connected' if online else 'away'}")

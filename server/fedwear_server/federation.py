@@ -49,8 +49,8 @@ class Total:
 class _Exchanges:
     """The exchanges of one round. A response that does not fit the request counts as absent."""
 
-    def __init__(self, link: Link, instruction: Instruction, dimension: int) -> None:
-        self._link, self._size = link, 8 * dimension
+    def __init__(self, link: Link, instruction: Instruction, mechanism: Mechanism) -> None:
+        self._link, self._size = link, 8 * mechanism.dimension
         self._individual = instruction.disclosure == "individual"
         self.packed = instruction.pack()
         self.refusals: dict[str, RefusalCode] = {}
@@ -113,10 +113,7 @@ class Federation:
         self, instruction: Instruction, mechanism: Mechanism, upcoming: Sequence[str] = ()
     ) -> Total:
         """`upcoming` is the likely next cohort, whose keys then ride on this round's messages."""
-        exchanges, cohort = (
-            _Exchanges(self._link, instruction, mechanism.dimension),
-            instruction.cohort,
-        )
+        exchanges, cohort = _Exchanges(self._link, instruction, mechanism), instruction.cohort
         try:
             if instruction.disclosure == "masked":
                 digest = hashlib.sha256(exchanges.packed).digest()
@@ -135,10 +132,7 @@ class Federation:
 
     def each(self, instruction: Instruction, mechanism: Mechanism) -> dict[str, Tensor]:
         """The own vector of each subject that shares it."""
-        exchanges, cohort = (
-            _Exchanges(self._link, instruction, mechanism.dimension),
-            instruction.cohort,
-        )
+        exchanges, cohort = _Exchanges(self._link, instruction, mechanism), instruction.cohort
         shared = exchanges.send(dict.fromkeys(cohort, b""), cohort).individual
         if not shared:
             raise exchanges.lost("no device shared a score")

@@ -63,9 +63,38 @@ def end_with_parent():
     PRCTL(1, signal.SIGKILL)
 
 
-class Site:
+class Processes:
     def __init__(self, root):
-        self.root, self.processes, self.port = root, {}, free_port()
+        self.root, self.processes = root, {}
+
+    def start(self, name, *words, fault="", folder=None):
+        """`fault` is Python that runs first."""
+        program = f"{fault}\nfrom fedwear.cli import main\nmain()"
+        with (self.root / f"{name}.log").open("a") as log:
+            command = [sys.executable, "-c", program, *map(str, words)]
+            self.processes[name] = subprocess.Popen(
+                command, cwd=folder, stdout=log, stderr=log, preexec_fn=end_with_parent
+            )
+        return self.processes[name]
+
+    def stop(self, name, how=signal.SIGTERM):
+        self.processes[name].send_signal(how)
+        return self.processes[name].wait(120)
+
+    def log(self, name):
+        return (self.root / f"{name}.log").read_text()
+
+    def close(self):
+        """The server is asked, so that it ends its children first."""
+        for name, process in self.processes.items():
+            process.send_signal(signal.SIGTERM if name == "server" else signal.SIGKILL)
+            process.wait()
+
+
+class Site(Processes):
+    def __init__(self, root):
+        super().__init__(root)
+        self.port = free_port()
         self.server = ServerFolder(root / "server")
         self.invitation = self.server.path / "invitation.json"
         ports = [f"--address=127.0.0.1:{self.port}", f"--superlink-port={free_port()}"]
@@ -81,27 +110,10 @@ class Site:
         for name in names:
             succeed("device", "approve", self.root / name, self.invitation, "--yes")
 
-    def start(self, name, *words, fault=""):
-        """`fault` is Python that runs first."""
-        program = f"{fault}\nfrom fedwear.cli import main\nmain()"
-        with (self.root / f"{name}.log").open("a") as log:
-            command = [sys.executable, "-c", program, *map(str, words)]
-            self.processes[name] = subprocess.Popen(
-                command, stdout=log, stderr=log, preexec_fn=end_with_parent
-            )
-        return self.processes[name]
-
     def up(self, *names, fault=""):
         for name in names:
             kind = "server" if name == "server" else "device"
             self.start(name, kind, "up", self.root / name, fault=fault)
-
-    def stop(self, name, how=signal.SIGTERM):
-        self.processes[name].send_signal(how)
-        return self.processes[name].wait(120)
-
-    def log(self, name):
-        return (self.root / f"{name}.log").read_text()
 
     def connected(self, *names):
         text = fedwear("server", "status", self.server.path).text
@@ -119,9 +131,3 @@ class Site:
     def superlink(self):
         children = psutil.Process(self.processes["server"].pid).children()
         return next(child for child in children if "--enable-supernode-auth" in child.cmdline())
-
-    def close(self):
-        """The server is asked, so that it ends its children first."""
-        for name, process in self.processes.items():
-            process.send_signal(signal.SIGTERM if name == "server" else signal.SIGKILL)
-            process.wait()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -10,8 +11,7 @@ from pathlib import Path
 import pytest
 
 from deployment.rig import CLASSES, needs_nginx
-
-EXAMPLE = Path(__file__).parents[2] / "examples/deployment"
+from manual import ROOT, line
 
 
 def has_namespaces():
@@ -26,15 +26,16 @@ def test_it_runs_a_private_study_across_network_namespaces(tmp_path):
     study = tmp_path / "study.toml"
     study.write_text(f'[data]\nsensors = "acc"\nwindow = 4\nclasses = "{CLASSES}"')
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    command = [EXAMPLE / "run.sh", "synthetic", tmp_path / "run", "--set=privacy.linear.rounds=2"]
+    _, script, _, out = shlex.split(line("deployment", "sudo examples/"))
+    command = [ROOT / script, "synthetic", out, "--set=privacy.linear.rounds=2"]
     subprocess.run(
         ["timeout", "600", *command],  # It ends the whole group, and lets the script clean up.
         env=os.environ | {"TRAIN": "1 2 3", "TEST": "4", "STUDY": str(study), "PATH": path},
         check=True,
+        cwd=tmp_path,
     )
     metrics, privacy = (
-        json.loads((tmp_path / "run" / name).read_text())
-        for name in ("metrics.json", "privacy.json")
+        json.loads((tmp_path / out / name).read_text()) for name in ("metrics.json", "privacy.json")
     )
     assert metrics["tasks"]["activity"]["per_subject"].keys() == {"4"}
     assert privacy["secure_sum"] and privacy["unit"] == "subject" and privacy["epsilon"] <= 8

@@ -8,7 +8,7 @@ import httpx
 import psutil
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
-from flwr.app import RecordDict
+from flwr.app import Message, RecordDict
 from safetensors.torch import load_file
 
 from deployment.rig import STUDY, Site, fedwear, needs_nginx, succeed, until
@@ -16,7 +16,7 @@ from fedwear import simulate
 from fedwear_client.ledger import Ledger
 from fedwear_common.deployment.greeting import VERSION
 from fedwear_common.flower.envelope import unwrap, wrap
-from fedwear_common.flower.internals import Rejected, SuperNode, Unreachable
+from fedwear_common.flower.internals import LARGEST_MESSAGE, Rejected, SuperNode, Unreachable
 from fedwear_server.deployment.certificates import issue
 from fedwear_server.flower.link import Post
 
@@ -90,6 +90,12 @@ def test_a_default_policy_declines_before_anything_is_spent(site, flags, reason)
     assert site.releases("5") == before and not (site.root / "declined").exists()
 
 
+def test_no_device_is_held_out_by_default_for_a_score_that_cannot_come(site):
+    ran = fedwear(*site.study("fifth"))
+    assert ran.status == 2 and "held out (5), and none would give a score" in ran.text
+    assert not (site.root / "fifth").exists()
+
+
 def test_without_dp_it_gives_the_simulations_model(site, tmp_path):
     flags = ["--test-subjects=4,5,6", "--seed=3", *(f"--set={each}" for each in SHORT)]
     assert "No score for 5, 6" in succeed(*site.study("plain", *flags))
@@ -156,6 +162,16 @@ def test_neither_side_talks_to_a_stranger(site):
     other = issue("127.0.0.1")[0].decode()
     with closing(SuperNode(address, other, key)) as node, pytest.raises(Unreachable, match="CERT"):
         node.connect()
+
+
+def test_a_device_refuses_a_message_past_the_limit_and_goes_on(site):
+    control, secret = site.server.control(), (site.server.path / "serverapp.key").read_bytes()
+    node = control.nodes()[site.server.devices()["1"].node_key].node_id
+    sessions = site.log("1").count("Connected")
+    with closing(control.start_run(secret)) as grid:
+        grid.push_messages([Message(wrap(model=bytes(LARGEST_MESSAGE)), node, "evaluate")])
+        until(lambda: "its answer is over 32 MB" in site.log("1"))
+    until(lambda: site.log("1").count("Connected") > sessions)
 
 
 def test_a_changed_app_is_not_executed(site, tmp_path):

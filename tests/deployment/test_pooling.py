@@ -21,7 +21,7 @@ def test_a_score_that_came_is_kept_and_only_a_lost_one_is_asked_for_again(monkey
 
     monkeypatch.setattr(Federation, "each", each)
     nobody = SimpleNamespace(cards={}, refresh=lambda **_: None)
-    federation = LiveFederation(nobody, nobody, None, Patience(), Silent())
+    federation = LiveFederation(nobody, nobody, None, Patience(1, 1, None), Silent())
     assert federation.each(asking(cohort=("a", "b")), None) == {"a": 1}
     assert asked == [("a", "b"), ("b",)]
 

@@ -8,7 +8,7 @@ from fedwear.owner_data import OwnerData
 from fedwear_client.deployment.client_app import client_app, reply_to
 from fedwear_client.deployment.folder import DeviceFolder
 from fedwear_client.deployment.node import serve
-from fedwear_client.device import Device
+from fedwear_client.deployment.proposals import consider
 from fedwear_common.deployment.greeting import VERSION, Ask, Greeting, Proposal
 from fedwear_common.deployment.papers import Invitation
 from fedwear_common.errors import InputError
@@ -45,14 +45,21 @@ def test_a_device_shares_no_more_scores_than_its_owner_agreed_to(tmp_path):
     request = Request(notes={"1": b""}, contributors=("1",), instruction=score.pack()).pack()
     seen = []
     for _ in range(3):  # Each is a restart.
-        device = Device("1", load, folder.policy(), folder.ledger, folder.keys()[1], {})
-        app = client_app(device, folder, synthetic=True)
+        app = client_app(folder.device(folder.consent(), load), folder, synthetic=True)
         greeting = Greeting.unpack(
             unwrap(send(app, "query", proposal=proposal).content, "greeting")
         )
         response = Response.unpack(unwrap(send(app, "train", request=request).content, "response"))
         seen.append((greeting.refusals.get("score"), bool(response.individual)))
     assert seen == [(None, True), ("budget", True), ("budget", False)]
+
+
+def test_labels_that_a_study_would_ignore_are_named_to_the_owner_alone(site, caplog):
+    folder = DeviceFolder(site.root / "1")
+    device = folder.device(folder.consent(), OwnerData.open("synthetic:1", "1").load)
+    ask = Ask(instruction=asking(cohort=tuple("123"), trust="distributed"))
+    assert consider(device, Proposal(asks={"train": ask}, peers={})).refusals == {}
+    assert "so it ignores" in caplog.text and "walking" in caplog.text
 
 
 def test_the_fingerprint_that_both_sides_print_covers_the_roster(site):
@@ -140,6 +147,8 @@ def test_each_change_of_roster_or_policy_needs_the_owner(site):
         ("device init new --name x --data bad.csv --yes", "bad.csv"),
         ("device init new --name 1 --data synthetic --epsilon 0 --yes", "--epsilon 0"),
         ("device init new --name 1 --data synthetic --epsilon 1 --allow-no-dp", "Leave one out"),
+        ("device init new --name 1 --data synthetic --most-scores 2", "--share-score"),
+        ("device init 1 --name 1 --data bad.csv", "never overwritten"),
         ("device approve 1 2/card.json --yes", "another kind of file"),
         ("device status nowhere", "fedwear device init"),
     ],

@@ -20,9 +20,10 @@ import fedwear
 from edge.specimens import assert_same, samples, write
 from fedwear_client.edge.answers import Prediction, write_csv
 from fedwear_common.learning.spec import Contract
+from manual import ROOT, block, line
 
-ROOT = Path(__file__).parents[2]
-LISTED = [s for s in (ROOT / "requirements-edge.txt").read_text().splitlines() if s[0] != "#"]
+REQUIREMENTS = ROOT / line("edge", "edge/bin/pip install -r").split()[-1]
+LISTED = [s for s in REQUIREMENTS.read_text().splitlines() if s[0] != "#"]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 MOTION = ("acc", "gyro")
 
@@ -54,16 +55,16 @@ def test_it_asks_for_the_versions_that_fedwear_does():
 
 
 def test_predict_prints_the_runs_rows_and_starts_no_telemetry(light, run, bundle, tmp_path):
-    path = write(tmp_path / "r.csv", MOTION, *samples(MOTION, 30))
+    path = write(tmp_path / "walk.csv", MOTION, *samples(MOTION, 30))
     (home := tmp_path / "home").mkdir()
     environment = {"HOME": home, "FEDWEAR_CACHE": tmp_path, "PATH": os.defpath}
     # The switch is checked before anything could load onnxruntime without it.
     switch = "import os, fedwear_client.edge; assert os.environ['ORT_DISABLE_TELEMETRY'] == '1'"
     subprocess.run([light[0], "-I", "-c", switch], env=environment, check=True)
-    done = subprocess.run(
-        [*light, "predict", bundle, path], env=environment, capture_output=True, text=True
-    )
-    assert done.stderr == f"{bundle}: this model was trained on synthetic data.\n"
+    (tmp_path / "bundle").symlink_to(bundle)
+    command = [*light, *line("edge", "edge/bin/fedwear").split()[1:]]
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert done.stderr == "bundle: this model was trained on synthetic data.\n"
     assert_same(pd.read_csv(io.StringIO(done.stdout)), fedwear.predict(run, path), 1e-3)
     assert not list(home.iterdir())
 
@@ -73,15 +74,18 @@ def test_a_command_that_needs_torch_says_so(light, run, tmp_path):
     assert done.returncode == 1 and done.stderr.startswith("fedwear: this needs torch")
 
 
-def test_serve_listens_on_loopback_and_stops_cleanly(light, bundle):
-    command = [*light, "serve", bundle, "--port", "0"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+def test_serve_answers_the_manuals_client_on_loopback_and_stops_cleanly(light, bundle, capsys):
+    command = [*light, *line("edge", "fedwear serve").split()[1:], "--port", "0"]
+    with subprocess.Popen(command, cwd=bundle.parent, stderr=subprocess.PIPE, text=True) as server:
         try:
             address = server.stderr.readline().split()[-1]
             assert address.startswith("127.0.0.1:")
             with grpc.insecure_channel(address) as channel:
                 reply = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest())
             assert reply.status == reply.SERVING
+            client = block("edge", "import grpc").replace("127.0.0.1:50051", address)
+            exec(client, {"sensor": [samples(MOTION, 20)]})
+            assert len(capsys.readouterr().out.splitlines()) == 9
         finally:
             server.send_signal(signal.SIGTERM)
         assert (server.wait(30), server.stderr.read()) == (0, "")

@@ -1,17 +1,11 @@
 import asyncio
-import datetime
-import subprocess
-import sys
+import shutil
 from contextlib import asynccontextmanager
-from ipaddress import ip_address
 from pathlib import Path
 
 import grpc
 import numpy as np
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 from grpc import StatusCode
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
@@ -21,6 +15,7 @@ from fedwear_client.edge import fedwear_pb2 as wire
 from fedwear_client.edge.bundle import Bundle
 from fedwear_client.edge.service import MAX_MESSAGE_BYTES, SERVICE, Door, Limits, serving
 from fedwear_common.errors import InputError
+from manual import ROOT, line, running, shell
 
 MOTION = ("acc", "gyro")
 TOKEN = "0123456789abcdef"
@@ -58,12 +53,13 @@ async def table(call):
 
 
 def test_the_generated_code_is_that_of_the_proto(tmp_path):
-    root, folder = Path(wire.__file__).parents[2], Path("fedwear_client/edge")
-    outputs = f"--python_out={tmp_path}", f"--pyi_out={tmp_path}"
-    protoc = [sys.executable, "-m", "grpc_tools.protoc", f"-I{root}", *outputs]
-    subprocess.run([*protoc, folder / "fedwear.proto"], check=True)
-    for name in "fedwear_pb2.py", "fedwear_pb2.pyi":
-        assert (tmp_path / folder / name).read_text() == (root / folder / name).read_text()
+    generated = sorted(Path(wire.__file__).parent.glob("fedwear_pb2.py*"))
+    (copy := tmp_path / generated[0].parent.relative_to(ROOT)).mkdir(parents=True)
+    shutil.copy(generated[0].with_name("fedwear.proto"), copy)
+    shell(line("edge", "python -m grpc_tools"), tmp_path)
+    assert [(copy / file.name).read_text() for file in generated] == [
+        file.read_text() for file in generated
+    ]
 
 
 def test_a_hundred_streams_each_get_the_rows_of_predict(bundle, expected):
@@ -122,15 +118,25 @@ def test_a_full_server_refuses_until_a_stalled_stream_is_closed(bundle):
 
 @pytest.fixture
 def tls(tmp_path):
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
-    name, day = x509.Name.from_rfc4514_string("CN=test"), datetime.timedelta(1)
-    names = x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))])
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
-    certificate, pem = builder.add_extension(names, False), serialization.Encoding.PEM
-    (tmp_path / "c.pem").write_bytes(certificate.sign(key, hashes.SHA256()).public_bytes(pem))
-    form = serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-    (tmp_path / "k.pem").write_bytes(key.private_bytes(pem, *form))
-    return tmp_path / "c.pem", tmp_path / "k.pem"
+    if not shutil.which("openssl"):
+        pytest.skip("needs openssl")
+    shell(line("edge", "openssl req").replace("192.168.1.20", "127.0.0.1"), tmp_path)
+    return tmp_path / "cert.pem", tmp_path / "key.pem"
+
+
+def test_the_manuals_token_and_certificate_open_a_door(bundle, tls, tmp_path):
+    (tmp_path / "bundle").symlink_to(bundle)
+    shell(line("edge", "(umask"), tmp_path)
+    serve = line("edge", "fedwear serve bundle --host").replace("0.0.0.0", "127.0.0.1 --port 0")
+    trust = grpc.ssl_channel_credentials(tls[0].read_bytes())
+    shown = [("authorization", f"Bearer {(tmp_path / 'token').read_text().strip()}")]
+    with (
+        running(serve, tmp_path) as server,
+        grpc.secure_channel(server.stdout.readline().split()[-1], trust) as channel,
+    ):
+        describe = channel.unary_unary(f"/{SERVICE}/Describe", None, wire.Description.FromString)
+        assert describe(b"", metadata=shown).rate == 50
+    assert {(tmp_path / name).stat().st_mode & 0o777 for name in ("token", "key.pem")} == {0o600}
 
 
 def test_over_tls_only_the_token_gets_more_than_the_health_check(bundle, tls):

@@ -93,6 +93,32 @@ def test_repeated_swapped_and_lone_samples(tmp_path, probe):
     assert assert_streams_as_the_file(probe, tmp_path, times, rows, [1])
 
 
+def changing(before, after, seconds):
+    (early, first), (late, then) = samples(MOTION, 8, before), samples(MOTION, seconds, after)
+    return np.r_[early, late + 8], np.r_[first, then]
+
+
+def test_a_sensor_that_speeds_up_is_filtered_as_its_file_is(tmp_path):
+    """At the opening's rate, this vibration would pass for a slow sway."""
+    probe, (times, rows) = Probe(long=None), changing(50, 200, 50)
+    rows[400:, 0] += np.sin(2 * np.pi * 49 * times[400:])
+    path = write(tmp_path / "r.csv", MOTION, times, rows)
+    expected = list(predictions(probe, prepare_recording(path, probe.contract.preparation())))
+    found = streamed(StreamingPredictor(probe), times, rows, [40])
+    assert [p.end for p in found] == [p.end for p in expected]
+    late = [[p.confidence for p in each if p.end > 25] for each in (found, expected)]
+    np.testing.assert_allclose(*late, atol=0.5)
+
+
+def test_a_sensor_that_slows_down_too_far_is_refused_as_its_file_is(tmp_path):
+    probe, (times, rows) = Probe(), changing(50, 10, 50)
+    path = write(tmp_path / "r.csv", MOTION, times, rows)
+    with pytest.raises(InputError, match="too low a rate"):
+        prepare_recording(path, probe.contract.preparation())
+    with pytest.raises(InputError, match="too low a rate"):
+        streamed(StreamingPredictor(probe), times, rows, [40])
+
+
 def test_an_answer_follows_its_window_closely():
     times, rows = samples(MOTION, 20)
     predictor = StreamingPredictor(Probe())

@@ -1,11 +1,16 @@
+import os
+import re
 import tomllib
 from pathlib import Path
 
 import pytest
+from flwr.common.config import parse_config_args
 
 from fedwear_common.errors import InputError
+from fedwear_common.layers import resolve
 from fedwear_common.options import OPTIONS
 from fedwear_simulation.flower.run_config import Choice
+from manual import block, page, shell
 
 PROJECT = tomllib.loads((Path(__file__).parents[2] / "simulation/pyproject.toml").read_text())
 DEFAULTS = PROJECT["tool"]["flwr"]["app"]["config"]
@@ -14,6 +19,25 @@ DEFAULTS = PROJECT["tool"]["flwr"]["app"]["config"]
 def test_the_app_offers_every_option_and_installs_nothing():
     assert DEFAULTS.keys() == {*OPTIONS, "out", "config", "set", "resume"}
     assert PROJECT["project"]["dependencies"] == []
+
+
+def test_the_manuals_examples_are_understood(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "study.toml").write_text("seed = 1")
+    examples = re.findall(r"(?m)\| `(\w+=.*)` \|$", page("flower"))
+    assert len(examples) == 8
+    for example in examples:
+        given = parse_config_args([example])
+        choice = Choice.read(DEFAULTS | given, at_home=True)
+        assert given.keys() <= DEFAULTS.keys() and (choice.settings or choice.resume)
+        resolve(choice.settings)
+
+
+def test_the_manual_switches_outside_calls_off_as_the_tests_do(tmp_path):
+    shown = shell(f"HOME=$PWD\n{block('flower', 'export FLWR')}\ncat ~/ray_*.yaml", tmp_path)
+    assert shown == "{}\n"
+    switches = dict(re.findall(r"(\w+)=(\d)", block("flower", "export FLWR")))
+    assert len(switches) == 3 and switches.items() <= os.environ.items()
 
 
 def test_blank_is_unset_and_zero_is_not():

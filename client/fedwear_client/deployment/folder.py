@@ -1,6 +1,7 @@
 """All that a device keeps. Only its user may enter, and its keys never leave."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Self
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
+from fedwear_client.device import Device
 from fedwear_client.holdings import Load
 from fedwear_client.ledger import Ledger
 from fedwear_client.policy import Policy
@@ -51,12 +53,15 @@ class DeviceFolder:
     path: Path
 
     @classmethod
-    def create(cls, path: Path, name: str, data: str, policy: Policy) -> Self:
-        """Only once the owner has agreed to the policy."""
+    def create(
+        cls, path: Path, name: str, data: str, policy: Policy, ask: Callable[[], None]
+    ) -> Self:
+        """`ask` gets the owner's agreement or raises, once the name and the path will do."""
         if not re.fullmatch(NAME, name):
             raise InputError(f"--name {name!r}: use up to 64 letters, digits, '.', '_' and '-'.")
         node_key, identity = ec.generate_private_key(ec.SECP256R1()), new_identity()
         with new_private_folder(path) as draft:
+            ask()
             write_secret(draft / _NODE_KEY, private_pem(node_key))
             write_secret(draft / _IDENTITY, identity)
             public = public_pem(node_key.public_key())
@@ -93,6 +98,11 @@ class DeviceFolder:
     def consent(self) -> Consent:
         return Consent.read(self.path / _CONSENT)
 
+    def standing_consent(self) -> Consent:
+        if (consent := self.consent()).withdrawn:
+            raise InputError(f"{self.path}: its owner has withdrawn. It cannot join again.")
+        return consent
+
     def stamp(self) -> tuple[int, ...]:
         """Changes when the owner changes their mind. An editor may move a file away to save it."""
         try:
@@ -115,11 +125,15 @@ class DeviceFolder:
         assert isinstance(node_key, ec.EllipticCurvePrivateKey)
         return node_key, identity
 
-    def check_ledger(self) -> None:
+    def device(self, consent: Consent, load: Load) -> Device:
         try:
             self.ledger.events()
         except Refusal as refusal:
             raise InputError(f"{refusal}. Restore it: a device never starts a new one.") from None
+        approved = consent.invitation.roster if consent.invitation else {}
+        roster = {name: bytes.fromhex(public) for name, public in approved.items()}
+        name, identity = self.card().name, self.keys()[1]
+        return Device(name, load, consent.policy, self.ledger, identity, roster, counts_plain=True)
 
     def withdraw(self) -> None:
         """For good: the keys go. The ledger stays, as the record of what was spent."""

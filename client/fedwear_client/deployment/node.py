@@ -4,13 +4,13 @@ import logging
 import time
 from contextlib import closing, suppress
 from functools import partial
+from math import inf
 
 import torch
 from flwr.app import Context, RecordDict
 
 from fedwear_client.deployment.client_app import client_app, reply_to
 from fedwear_client.deployment.folder import DeviceFolder
-from fedwear_client.device import Device
 from fedwear_client.holdings import Load
 from fedwear_common.errors import InputError
 from fedwear_common.flower.internals import Rejected, SuperNode, Unreachable
@@ -49,23 +49,15 @@ class _Node:
 
     def __init__(self, folder: DeviceFolder, load: Load, synthetic: bool) -> None:
         self._folder, self._stamp = folder, folder.stamp()  # First, so that no change is missed.
-        consent = folder.consent()
+        consent = folder.standing_consent()
         approve = f"Run: fedwear device approve {folder.path}"
-        if consent.withdrawn:
-            raise InputError(f"{folder.path}: its owner has withdrawn. It cannot join again.")
         if consent.invitation is None:
             raise InputError(f"{folder.path}: it has no server yet. {approve} INVITATION")
         if consent.policy != folder.policy():
             raise InputError(f"{folder.path}: its owner has not agreed to its policy. {approve}")
-        folder.check_ledger()
-        (key, identity), invitation = folder.keys(), consent.invitation
-        roster = {name: bytes.fromhex(public) for name, public in invitation.roster.items()}
-        device = Device(folder.card().name, load, consent.policy, folder.ledger, identity, roster)
-        self._app, self._address = (
-            client_app(device, folder, synthetic=synthetic),
-            invitation.address,
-        )
-        self._open = partial(SuperNode, invitation.address, invitation.authority, key)
+        self._app = client_app(folder.device(consent, load), folder, synthetic=synthetic)
+        self._address, authority = consent.invitation.address, consent.invitation.authority
+        self._open = partial(SuperNode, self._address, authority, folder.keys()[0])
 
     @property
     def _consented(self) -> bool:
@@ -103,7 +95,7 @@ class _Node:
         log.info("Connected to %s.", self._address)
 
     def _answer(self, node: SuperNode) -> None:
-        last = -_LATEST_RETRY * 60.0
+        last = -inf
         while self._consented:
             if (message := node.receive()) is None:
                 # Within a study, the next message follows soon after the last answer.

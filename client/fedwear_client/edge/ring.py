@@ -3,17 +3,18 @@
 import numpy as np
 
 from fedwear_client.recordings.cells import Floats
-from fedwear_client.recordings.clock import SECOND
 from fedwear_client.recordings.stream import Series, Values
 
 
 class Recent(Series):
     """One sensor's samples in time order."""
 
-    def __init__(self, times: Floats, values: Values, step: float) -> None:
+    def __init__(self, times: Floats, values: Values, step: float | None = None) -> None:
+        """Without `step`, it is judged as a file's is."""
         self.times, self._values = times, values
         self.rows, self.width = values.shape
-        self.step, self.rate = step, SECOND / step
+        if step is not None:
+            self.step = step
 
     def between(self, low: float, high: float, *, values: bool = True) -> tuple[Floats, Values]:
         first, stop = np.searchsorted(self.times, (low, high))

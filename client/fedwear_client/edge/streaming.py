@@ -11,11 +11,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fedwear_client.edge.answers import Array, Prediction, Predictor
+from fedwear_client.edge.pace import Pace
 from fedwear_client.edge.ring import Recent, Ring
 from fedwear_client.recordings import alignment
 from fedwear_client.recordings.alignment import RAGGED_SECONDS, Stretch
 from fedwear_client.recordings.cells import Floats
-from fedwear_client.recordings.clock import SECOND, typical_step
+from fedwear_client.recordings.clock import SECOND
 from fedwear_client.recordings.columns import G
 from fedwear_client.recordings.reading import LARGEST_VALUE
 from fedwear_client.recordings.resampling import denoise, reach, resample
@@ -60,7 +61,7 @@ class StreamingPredictor:
         self._row = SECOND / contract.rate
         self._length, self._hop = contract.framing(contract.tasks[0])
         self._reach = reach(contract.rate, contract.sensors) + 1
-        self._steps: dict[SensorName, float] = {}
+        self._paces: dict[SensorName, Pace] = {}
         longest = self._memory(LONGEST_OPENING) + self._lateness
         self._most_rows = MAX_ROWS_A_SECOND * longest / SECOND
         self._origin: float | None = None
@@ -98,7 +99,7 @@ class StreamingPredictor:
         """The predictions that were waiting for later samples."""
         rows, seen = list(self._advance(np.inf)), np.isfinite(self._latest)
         self._latest = np.inf
-        missing = [sensor for sensor in self._contract.sensors if sensor not in self._steps]
+        missing = [sensor for sensor in self._contract.sensors if sensor not in self._paces]
         if seen and missing:
             raise InputError(
                 f"{_NAME}: it had no run of samples of {' or '.join(missing)}, which the model "
@@ -142,10 +143,12 @@ class StreamingPredictor:
         for sensor, place in columns(self._contract.sensors).items():
             usable = (np.abs(values[:, place]) <= LARGEST_VALUE).all(1)
             own = times[usable], values[usable, place]
-            if sensor not in self._steps:
+            if sensor not in self._paces:
                 known = min(known, self._judge(sensor, *own, final))
-            if sensor in self._steps and usable.any():
-                recent = series[sensor] = Recent(*own, self._steps[sensor])
+            if (pace := self._paces.get(sensor)) and usable.any():
+                pace.follow(own[0])
+                self._require_rate(sensor, SECOND / pace.step)
+                recent = series[sensor] = Recent(*own, pace.step)
                 if final - recent.times[-1] <= recent.gap:
                     known = min(known, recent.times[-1])
         starts = [first for recent in series.values() for first in recent.coverage.first[:1]]
@@ -158,23 +161,26 @@ class StreamingPredictor:
         self._ring.forget(known - self._memory(gap))
 
     def _judge(self, sensor: SensorName, times: Floats, values: Values, final: float) -> float:
-        """Settles a sensor's rate from its opening. Until then, returns when that begins."""
+        """Judges a sensor by its opening. Until then, returns when that begins."""
         if not len(times):
             return final
         end = min(opening_end(times), times[0] + LONGEST_OPENING)
         if final <= end:
             return float(times[0])
         chosen = times <= end
-        if np.isnan(step := typical_step(times[chosen])):  # A lone sample is no run.
+        opening = Recent(times[chosen], values[chosen])
+        if np.isnan(opening.rate):  # A lone sample is no run.
             return self._judge(sensor, times[~chosen], values[~chosen], final)
-        opening = Recent(times[chosen], values[chosen], step)
-        if opening.rate > MAX_ROWS_A_SECOND:
-            raise self._too_fast()
-        alignment.require_sufficient(_NAME, sensor, opening.rate, self._contract.rate)
+        self._require_rate(sensor, opening.rate)
         if sensor == "acc":
             require_gravity(_NAME, opening, G, stated=True)
-        self._steps[sensor] = step
+        self._paces[sensor] = Pace(opening)
         return final
+
+    def _require_rate(self, sensor: SensorName, rate: float) -> None:
+        if rate > MAX_ROWS_A_SECOND:
+            raise self._too_fast()
+        alignment.require_sufficient(_NAME, sensor, rate, self._contract.rate)
 
     def _answer(
         self, series: dict[SensorName, Recent], origin: float, known: float

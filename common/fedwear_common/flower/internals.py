@@ -43,6 +43,9 @@ FLEET_CALLS = (
 )  # fmt: skip
 """All that `SuperNode` calls. Fetching an app is not among them."""
 
+LARGEST_MESSAGE = 32 * 2**20
+"""Bytes, in either direction."""
+
 _MOST_OBJECTS = 8
 _APP = b"""
 [project]
@@ -63,6 +66,15 @@ class Unreachable(Exception):
 
 class Rejected(Unreachable):
     """The SuperLink was reached, and said no."""
+
+
+def _require_small(response: httpx.Response) -> None:
+    """Runs before the body is read. With neither encoding, httpx reads just the stated length."""
+    headers = response.headers
+    encoded = "content-encoding" in headers or "transfer-encoding" in headers
+    if encoded or int(headers.get("content-length", LARGEST_MESSAGE + 1)) > LARGEST_MESSAGE:
+        response.raise_for_status()
+        raise httpx.HTTPError(f"its answer is over {LARGEST_MESSAGE >> 20} MB, or of unknown size")
 
 
 @contextmanager
@@ -139,7 +151,7 @@ class _Arrival:
     contents: dict[str, bytes] = field(default_factory=dict)
 
     def fetch(self, client: FleetHttpClient | RuntimeHttpClient) -> Message | None:
-        """None until it is all there. One that is lost or malformed arrives empty."""
+        """None until it is all there. One that is lost, too large or malformed arrives empty."""
         # The SuperLink has checked the header. The metadata inside is whatever the sender wrote.
         metadata = message_from_proto(self.header).metadata
         empty = make_message(metadata, RecordDict())
@@ -151,6 +163,8 @@ class _Arrival:
             if not pulled.object_available:
                 return None if pulled.object_found else empty
             self.contents[name] = pulled.object_content
+            if sum(map(len, self.contents.values())) > LARGEST_MESSAGE:
+                return empty
         client.ConfirmMessageReceived(
             message_pb2.ConfirmMessageReceivedRequest(
                 node=node, run_id=run_id, message_object_id=metadata.message_id
@@ -177,6 +191,8 @@ class SuperNode:
             retry_invoker=_retries(),
         )
         self._client._client.follow_redirects = False
+        self._client._client.headers["accept-encoding"] = "identity"
+        self._client._client.event_hooks = {"response": [_require_small]}
         self._arrival: _Arrival | None = None
         self.node_id = 0
 

@@ -23,7 +23,7 @@ from fedwear_server.progress import Progress
 from fedwear_server.results import Results
 from fedwear_server.run import run_studies
 from fedwear_server.run_folder import Config, Origin, check_unused, claimed, versions
-from fedwear_server.split import splits
+from fedwear_server.split import Split, splits
 from fedwear_server.study import Study
 
 
@@ -60,15 +60,11 @@ def deploy(
         stack.enter_context(exclusive(server.path / SECRET, "Another study is running. Wait."))
         fleet.refresh()
         if not fleet.up:
-            raise InputError(f"The server is not up. Start it: fedwear server up {server.path}")
+            raise InputError(server.not_up)
         attendance = Attendance(fleet, subjects, partial(proposals, study, folder, fleet.cards))
         federation = LiveFederation(fleet, attendance, study.design, patience, progress)
         federation.assemble()
-        if shy := [name for name in made[0].validation if attendance.declined(name, "score")]:
-            raise InputError(
-                "Validation devices must share their scores, and these do not, or have too few "
-                f"left: {listed(shy)}. Ask their owners, or change --validation-subjects."
-            )
+        _check_held_out(made[0], attendance, named=bool(stored) or "data.test_subjects" in chosen)
         if any(greeting.synthetic for greeting in attendance.greetings.values()):
             config = config.but(origin=origin.but(synthetic=True))
         attendance.real = not config.origin.synthetic
@@ -103,6 +99,21 @@ def _complete(settings: Settings) -> Settings:
         raise InputError(f"The server cannot look at the data. Add {' and '.join(missing)}.")
     sensors = tuple(name for name in SENSORS if name in (data.sensors or ()))
     return settings.but(data=data.but(source=None, sensors=sensors, tasks=tasks))
+
+
+def _check_held_out(split: Split, attendance: Attendance, *, named: bool) -> None:
+    """Before anything is spent. Test devices that were `named` may be for their owners' scores."""
+    if shy := [name for name in split.validation if attendance.declined(name, "score")]:
+        raise InputError(
+            "Validation devices must share their scores, and these do not, or have too few "
+            f"left: {listed(shy)}. Ask their owners, or change --validation-subjects."
+        )
+    mute = (attendance.declined(s, "score") and attendance.declined(s, "pool") for s in split.test)
+    if split.test and not named and all(mute):
+        raise InputError(
+            f"Every fifth device would be held out ({listed(split.test)}), and none would give a "
+            "score. Give --test-subjects none, or three or more, or one that has --share-score."
+        )
 
 
 def _deliver(fleet: Fleet, subjects: list[str], folder: Path) -> str:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from fedwear_common.deployment.greeting import Role
 from fedwear_common.errors import StudyError
+from fedwear_common.flower.internals import LARGEST_MESSAGE
 from fedwear_common.instruction import Instruction
 from fedwear_common.messages import Request, Response
 from fedwear_common.privacy.mechanism import Mechanism
@@ -27,12 +28,12 @@ _PAUSE = 0.5
 class Patience:
     """In seconds: the `deadline` of one exchange, and the longest `wait` for enough devices.
 
-    A round starts with `quorum` devices: by default, over two thirds of those that may be asked.
+    A round starts with `quorum` devices, or else over two thirds of those that may be asked.
     """
 
-    deadline: float = 120.0
-    wait: float = 3600.0
-    quorum: int | None = None
+    deadline: float
+    wait: float
+    quorum: int | None
 
 
 class LiveFederation(Federation):
@@ -84,8 +85,8 @@ class LiveFederation(Federation):
         if len(asked) - len(absent) >= self._fewest(masked=True):
             return tuple(sorted(name for name in asked if name not in absent))
         self._say(
-            f"No score for {listed(private)}, who do not share theirs: a pooled one needs "
-            f"{self._fewest(masked=True)} test devices. {described(absent)}".strip()
+            f"No score for {listed(private)}: without --share-score it leaves a device only in a "
+            f"mean over {self._fewest(masked=True)} or more. {described(absent)}".strip()
         )
         return ()
 
@@ -93,6 +94,11 @@ class LiveFederation(Federation):
         self, instruction: Instruction, mechanism: Mechanism, upcoming: Sequence[str] = ()
     ) -> Total:
         """A round that is tried again has the same cohort, and so waits for its threshold."""
+        if max(8 * mechanism.dimension, len(instruction.weights)) > LARGEST_MESSAGE:
+            raise StudyError(
+                f"A round needs a message of over {LARGEST_MESSAGE >> 20} MB, which devices and "
+                "the server refuse. Choose a smaller model."
+            )
         role: Role = "pool" if instruction.stage == "evaluate" else "train"
         self._gather(instruction.cohort, role, fixed=True)
         total = super().sum(instruction, mechanism, upcoming)
@@ -135,9 +141,9 @@ class LiveFederation(Federation):
     def _gather(self, planned: tuple[str, ...], role: Role, *, fixed: bool) -> tuple[str, ...]:
         """Waits until enough of them can be asked. Nothing is charged meanwhile."""
         attendance, began, enough_since = self._attendance, time.monotonic(), 0.0
-        fewest = self._fewest(masked=self._design.settings.federation.secure_sum)
-        for attempt in count():
-            attendance.refresh(insist=attempt > 0)
+        fewest, waited = self._fewest(masked=self._design.settings.federation.secure_sum), False
+        while True:
+            attendance.refresh(insist=waited)
             willing = sum(not attendance.declined(name, role) for name in planned)
             quorum = min(self._patience.quorum or threshold(willing), willing)
             needed = threshold(len(planned)) if fixed else max(quorum, fewest)
@@ -149,7 +155,7 @@ class LiveFederation(Federation):
             if len(present) >= needed:
                 # After an outage, those who return first would leave no room for a dropout.
                 enough_since = enough_since or now
-                if attempt == 0 or len(present) == willing or now - enough_since > 10 * _PAUSE:
+                if not waited or len(present) == willing or now - enough_since > 10 * _PAUSE:
                     if absent and not fixed:
                         self._say(f"Going on with {len(present)} of {len(planned)} devices. {why}.")
                     return present
@@ -161,7 +167,7 @@ class LiveFederation(Federation):
                     raise StudyError(f"The study cannot go on: {short}.{hint}")
                 self._say(f"Waiting: {short}.")
             time.sleep(_PAUSE)
-        raise AssertionError
+            waited = True
 
     def _await(self, subjects: Sequence[str]) -> None:
         """Gives those who are not connected one deadline, once."""

@@ -77,6 +77,10 @@ class ServerFolder:
             Register().write(draft / _REGISTER)
         return cls(path)
 
+    @property
+    def not_up(self) -> str:
+        return f"The server is not up, or still starting. Start it: fedwear server up {self.path}"
+
     def site(self) -> Site:
         return Site.read(self.path / _SITE)
 

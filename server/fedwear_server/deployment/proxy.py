@@ -1,7 +1,7 @@
 """nginx's configuration. The SuperLink serves its control API, which asks for no credentials, on
 the same port as its fleet API, so devices must reach only these few paths."""
 
-from fedwear_common.flower.internals import FLEET_CALLS, FLEET_PATH
+from fedwear_common.flower.internals import FLEET_CALLS, FLEET_PATH, LARGEST_MESSAGE
 from fedwear_server.deployment.folder import AUTHORITY, CERTIFICATE, KEY, Site
 
 NGINX_FILE = "nginx.conf"
@@ -15,7 +15,7 @@ def configuration(site: Site) -> str:
         f"""
         location = {FLEET_PATH}{call} {{
             limit_except POST {{ deny all; }}
-            client_max_body_size {"32m" if call == _UPLOAD else "16k"};
+            client_max_body_size {LARGEST_MESSAGE if call == _UPLOAD else "16k"};
             proxy_pass https://superlink{FLEET_PATH}{call};
         }}"""
         for call in FLEET_CALLS

@@ -85,10 +85,12 @@ def supervise(server: ServerFolder) -> NoReturn:
         _check_free(str(site.listen), site.port)
         write_atomically(folder / NGINX_FILE, configuration(site))
         proxy = [nginx, "-e", "stderr", "-p", f"{folder}/", "-c", NGINX_FILE]
-        children = [
-            stack.enter_context(closing(_Child(name, command, folder)))
-            for name, command in (("The SuperLink", superlink), ("nginx", proxy))
-        ]
+        children: list[_Child] = []
+
+        def start(name: str, command: list[str]) -> None:
+            children.append(stack.enter_context(closing(_Child(name, command, folder))))
+
+        start("The SuperLink", superlink)
         control, admitted = server.control(), None
         while True:
             if [child for child in children if child.revived()]:
@@ -97,6 +99,8 @@ def supervise(server: ServerFolder) -> NoReturn:
                 with suppress(Unreachable):  # It is still starting.
                     devices = server.devices()
                     control.admit_only({card.node_key for card in devices.values()})
+                    if len(children) == 1:  # Any sooner, it would turn enrolled devices away.
+                        start("nginx", proxy)
                     log.info("Ready at %s for %d enrolled devices.", site.address, len(devices))
                     admitted = stamp
             time.sleep(0.5)

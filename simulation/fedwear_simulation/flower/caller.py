@@ -17,7 +17,7 @@ from fedwear_common.errors import InputError
 from fedwear_common.flower.internals import local_superlink_port, submission_times
 
 # Ray and the workers have read these by the time that the ServerApp could change them.
-_FIXED = ("HOME", "FEDWEAR_CACHE", "XDG_CACHE_HOME", "RAY_ADDRESS")
+_FIXED = ("HOME", "FEDWEAR_CACHE", "XDG_CACHE_HOME", "RAY_ADDRESS", "RAY_AUTH_MODE")
 
 
 @dataclass(frozen=True)
@@ -38,9 +38,8 @@ class Caller:
             with suppress(psutil.Error):
                 if _streams_from(process, port):
                     began = process.create_time()
-                    if [run for run, at in submission_times(port).items() if at > began] == [
-                        run_id
-                    ]:
+                    since = [run for run, at in submission_times(port).items() if at > began]
+                    if since == [run_id]:
                         folder, whole = Path(process.cwd()), process.environ()
                         wanted = {name: whole.get(name, "") for name in (*_FIXED, "FEDWEAR_DATA")}
                         return cls(folder, folder / process.cmdline()[0], wanted)

@@ -1,0 +1,42 @@
+"""A finished study's model, kept on the device and scored there for its owner."""
+
+import logging
+from functools import partial
+
+import numpy as np
+
+from fedwear_client.deployment.folder import DeviceFolder, OwnScores
+from fedwear_client.device import Device
+from fedwear_client.holdings import Holdings
+from fedwear_client.tasks.evaluation import own_scores
+from fedwear_client.tasks.job import Job
+from fedwear_common.instruction import Instruction
+from fedwear_common.learning.model_file import load_model
+from fedwear_common.storage import write_atomically
+from fedwear_common.tasks import Evaluate
+
+log = logging.getLogger(__name__)
+
+
+def keep_model(device: Device, folder: DeviceFolder, content: bytes) -> None:
+    draft = folder.model.with_suffix(".new")
+    try:
+        write_atomically(draft, content)
+        model, provenance = load_model(draft)
+        folder.scores.unlink(missing_ok=True)
+        draft.replace(folder.model)
+    finally:
+        draft.unlink(missing_ok=True)
+    log.info("The study's model is in %s.", folder.model)
+    holdings, tasks = Holdings(device.subject, device.load, device.identity), {}
+    try:
+        for name in model.spec.contract.tasks:
+            task = Evaluate(of=name)
+            own = Instruction(stage="", cohort=(), spec=model.spec, weights=b"", task=task)
+            examples = partial(holdings.examples, own)
+            job = Job(model, own.mechanism(model), examples, np.random.default_rng())
+            tasks[name] = own_scores(task, job)
+        trained = device.subject in provenance.subjects
+        OwnScores(trained_on_it=trained, tasks=tasks).write(folder.scores)
+    except Exception:  # Whether scoring fails may depend on the data, so it must not show.
+        log.exception("The model could not be scored.")

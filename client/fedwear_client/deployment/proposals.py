@@ -1,0 +1,58 @@
+"""A device's answer to what a study says that it will ask."""
+
+import logging
+
+from fedwear_client.device import Device
+from fedwear_common.deployment.greeting import Ask, Greeting, Proposal, Role
+from fedwear_common.errors import Refusal, RefusalCode
+from fedwear_common.instruction import Instruction
+from fedwear_common.privacy.accounting import epsilon
+
+log = logging.getLogger(__name__)
+
+
+def consider(device: Device, proposal: Proposal) -> Greeting:
+    refusals: dict[Role, RefusalCode] = {}
+    for role, ask in proposal.asks.items():
+        try:
+            _check(device, ask)
+        except Refusal as refusal:
+            log.info("Declines to %s: %s.", role, refusal)
+            refusals[role] = refusal.code
+        else:
+            _warm_up(device, ask.instruction)
+    known = device.roster
+    strangers = [n for n, key in proposal.peers.items() if known.get(n) != bytes.fromhex(key)]
+    if strangers:
+        log.warning("The owner has not approved these devices: %s.", ", ".join(strangers))
+    return Greeting(
+        refusals=refusals, smallest_cohort=device.policy.smallest_cohort, strangers=tuple(strangers)
+    )
+
+
+def _check(device: Device, ask: Ask) -> None:
+    """So that no budget goes into a study that would be cut short. Each round is checked too."""
+    policy, spent = device.policy, device.ledger.events()
+    policy.admit(ask.instruction)
+    device.check_scores(ask.scores)
+    if not (policy.private and ask.events):
+        return
+    if policy.unit == "subject" and any(event.unit == "segment" for event in ask.events):
+        raise Refusal("policy", "the study hides segments, and the policy the whole subject")
+    if not epsilon([*spent, *ask.events], policy.guarantee) <= policy.epsilon:
+        raise Refusal("budget", f"the study would take epsilon past {policy.epsilon:g}")
+
+
+def _warm_up(device: Device, instruction: Instruction) -> None:
+    """Prepares the recordings before any round's deadline runs. A failure must not show."""
+    segments = instruction.noise is not None and instruction.noise.unit == "segment"
+    contract = instruction.spec.contract
+    try:
+        labelled = device.load(contract.preparation(segments=segments)).classes
+        # Only the owner hears of it: declining would tell the server what they have labelled.
+        if contract.classes and (unused := sorted(set(labelled) - set(contract.classes))):
+            log.warning(
+                "The study's classes are %s, so it ignores %s.", list(contract.classes), unused
+            )
+    except Exception:
+        log.exception("The recordings cannot be read.")
