@@ -43,7 +43,9 @@ class Policy(Record):
     @classmethod
     def read(cls, path: Path) -> Self:
         with reading(path, MIB // 16, "Correct the policy, or restore it from a copy."):
-            return cls.model_validate(read_toml(path))
+            if not (table := read_toml(path)):  # The defaults may allow more than it did.
+                raise ValueError("it is empty")
+            return cls.model_validate(table)
 
     def write(self, path: Path) -> None:
         write_atomically(path, tomli_w.dumps(self.model_dump()))

@@ -35,10 +35,11 @@ def reading(path: Path, largest: int, remedy: str, *faults: type[Exception]) -> 
 
     `faults` are that parser's own exceptions.
     """
+    expected = (OSError, ValueError, RecursionError, *faults)
     try:
         require_file(path, largest)
         yield
-    except (OSError, ValueError, RecursionError, *faults) as error:
+    except expected as error:
         state = "missing, damaged or from a newer fedwear"
         raise InputError(f"{path}: it is {state} ({cause(error)}). {remedy}") from error
 

@@ -1,12 +1,10 @@
 """A run: one study, or one for each fold, and the folder that they fill."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-import torch
-
 from fedwear_common.learning.model_file import MODEL_FILE, save_model
+from fedwear_common.threads import one_thread
 from fedwear_server.design import Design
 from fedwear_server.federation import Federation
 from fedwear_server.planning import keep_initial
@@ -17,19 +15,6 @@ from fedwear_server.study import Outcome, Study
 
 Connect = Callable[[Design, Path], Federation]
 """Reaches the devices of one study, whose files go in that folder."""
-
-
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """The server's arithmetic is small. Idle threads would spin on the devices' cores, and their
-    number would show in the last bits of the model."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        with torch.no_grad():
-            yield
-    finally:
-        torch.set_num_threads(before)
 
 
 @one_thread()

@@ -129,6 +129,8 @@ def test_labels_per_recording(make):
         f"{UNIX_MS / 1000 + 2},{UNIX_MS / 1000 + 5}",
         "2024-03-15 10:00:02,2024-03-15T11:00:05+01:00",
         "15/03/2024 10:00:02,3/15/2024 10:00:05",
+        '15-Mar-2024 10:00:02,"March 15, 2024 10:00:05"',
+        f"{45366 + 36001.999 / 86400},{45366 + 36004.999 / 86400}",
     ],
 )
 def test_intervals_in_any_spelling_of_the_recordings_clock(interval, make):

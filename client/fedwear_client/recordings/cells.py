@@ -22,6 +22,14 @@ MISSING = sorted({"NaN", *(case(s) for s in _BLANK + _ERRORS for case in (str.lo
 
 _NUMBER = r"[-+]?((\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?|inf(inity)?)"
 _TIME_OF_DAY = r"\d\d?:\d\d:\d\d([.,:]\d+)?"
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_NAMED_MONTHS = (
+    (r"^([A-Za-z]{3,9})\.? (\d\d?),? (\d{4}),?", r"\2 \1 \3"),
+    *(
+        (rf"(?i)^(\d\d?)\.?[ -]{name}[a-z]*\.?[ -](\d{{4}})", rf"\2-{number}-\1")
+        for number, name in enumerate(_MONTHS, 1)
+    ),
+)
 # Each rewrites one usual spelling towards ISO 8601. 01/02/2024 has two readings, so it has no rule.
 _RESPELLINGS = (
     (rf"^({_TIME_OF_DAY})$", r"1970-01-01 \1"),
@@ -122,7 +130,8 @@ class Cells:
             if _cast(self._strings()[:1], kind) and (cast := _cast(self._strings(), kind)):
                 return cast
         text = self._text()
-        for pattern, replacement in _RESPELLINGS:
+        worded = pc.any(pc.match_substring_regex(text, "|".join(_MONTHS), ignore_case=True)).as_py()
+        for pattern, replacement in (*(_NAMED_MONTHS if worded else ()), *_RESPELLINGS):
             text = pc.replace_substring_regex(text, pattern, replacement)
         if (cast := _cast(text, zoned)) is None:
             wrong = next(i for i in range(len(text)) if _cast(text[i : i + 1], zoned) is None)

@@ -58,6 +58,11 @@ def calendar_unit(number: float) -> Unit | None:
     return next((u for u in units if 9.46e8 < number * u.scale / SECOND < 4.1e9), None)
 
 
+def spreadsheet_unit(number: float) -> Unit | None:
+    """The unit of a number that, to a spreadsheet, is a day between 2000 and 2100."""
+    return _SPREADSHEET_DAYS if 36_500 < number < 73_000 else None
+
+
 def is_date(microseconds: float) -> bool:
     return calendar_unit(microseconds) is MICROSECONDS
 
@@ -82,8 +87,8 @@ def _infer_unit(cells: Cells, numbers: Floats) -> Unit | None:
     # A phone's time since boot can look like a date, but then its samples lie hours apart.
     if (unit := calendar_unit(middle)) and not step * unit.scale > 600 * SECOND:
         return unit
-    if 36_500 < middle < 73_000 and step < 2e-5:
-        return _SPREADSHEET_DAYS
+    if (unit := spreadsheet_unit(middle)) and step < 2e-5:
+        return unit
     if step == 1:
         cells.refuse(
             0,

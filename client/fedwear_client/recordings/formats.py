@@ -167,7 +167,10 @@ def _core_motion(sheet: Sheet, siblings: Sequence[File]) -> Sheet | None:
     names = [plain(name) for name in sheet.table.names]
     marks = ("useraccelerationx", "rotationratex", "accelerometeraccelerationx")
     spelled = any(mark in name for mark in marks for name in names)
-    if not spelled and sorted(names) != ["", "x", "y", "z"]:
+    head, unnamed = sheet.table.head, (i for i, name in enumerate(names) if not name)
+    counter = next((i for i in unnamed if all(any(row[i : i + 1]) for row in head[:5])), None)
+    bare = sheet.time is None and counter is not None and {"x", "y", "z"} <= set(names)
+    if not (spelled or bare):
         return None
     units: dict[Quantity, Unit] = {"gyro": known.RADIANS} if spelled else {}
     feeds = {q: replace(feed, unit=feed.unit or units.get(q)) for q, feed in sheet.feeds.items()}
@@ -175,9 +178,9 @@ def _core_motion(sheet: Sheet, siblings: Sequence[File]) -> Sheet | None:
     if sheet.time is not None:
         return sheet
     rate = sheet.rate or CORE_MOTION_RATE
-    if "" in names and all(row[names.index("") :][:1] != ("",) for row in sheet.table.head):
+    if counter is not None:
         numbered = Clock(numeric=True, unit=Unit(f"rows at {rate:g} Hz", SECOND / rate))
-        return replace(sheet, time=names.index(""), clock=numbered)
+        return replace(sheet, time=counter, clock=numbered)
     return replace(sheet, rate=rate)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedwear_client.recordings.cells import Cells, is_number
-from fedwear_client.recordings.clock import calendar_unit, is_date
+from fedwear_client.recordings.clock import calendar_unit, is_date, spreadsheet_unit
 from fedwear_client.recordings.columns import (
     MICROSECONDS,
     Unit,
@@ -41,9 +41,11 @@ class Moment:
 
     def on(self, clock: Unit, origin: float) -> float:
         """Microseconds, on the clock of a recording that starts at `origin`."""
-        # Beside a recording with real dates, a Unix time shows its own unit.
-        dated = calendar_unit(self.number) if is_date(origin) else None
-        unit = self.unit or dated or clock
+        # Beside a recording with real dates, a Unix time or a spreadsheet's day shows its own unit.
+        unit = self.unit
+        if unit is None and is_date(origin):
+            unit = calendar_unit(self.number) or spreadsheet_unit(self.number)
+        unit = unit or clock
         return float(np.rint(self.number * unit.scale + unit.shift))
 
 

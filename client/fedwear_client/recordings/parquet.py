@@ -56,7 +56,9 @@ class Parquet:
                 f"{self.file}: its column {name!r} has a text of over {MAX_CELL_BYTES} bytes. "
                 "Save one value a cell."
             )
-        return column.dictionary_decode()
+        texts = column.dictionary_decode()
+        texts.validate(full=True)
+        return texts
 
 
 def _glimpse(cell: Any) -> str:

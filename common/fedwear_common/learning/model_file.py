@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 import safetensors.torch
+from pydantic import Field
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
@@ -19,6 +20,7 @@ from fedwear_common.storage import write_atomically
 from fedwear_common.stored import MIB, reading
 
 MODEL_FILE = "model.safetensors"
+_BLANK = "?" * 64
 _LARGEST_FILE = 512 * MIB  # Twice the largest model that the settings can describe.
 
 
@@ -35,21 +37,25 @@ class _Header(Record):
     spec: ModelSpec
     units: dict[SensorName, str]
     provenance: Provenance
+    # Of the weights, and of this header's text with `_BLANK` here.
+    sha256: str | None = Field(default=None, min_length=64, max_length=64)
 
 
 def _checksum(header: str, tensors: Mapping[str, Tensor]) -> str:
     """safetensors has none, and a changed weight would give wrong answers without a sign."""
     digest = hashlib.sha256(header.encode())
     for name in sorted(tensors):
-        digest.update(tensors[name].float().numpy(force=True))
+        digest.update(tensors[name].float().numpy(force=True).tobytes())
     return digest.hexdigest()
 
 
 def pack_model(model: Model, provenance: Provenance) -> bytes:
     header = _Header(spec=model.spec, units=model.spec.contract.units, provenance=provenance)
     tensors = {name: tensor.contiguous() for name, tensor in model.state_dict().items()}
-    text = header.model_dump_json()
-    return safetensors.torch.save(tensors, {"fedwear": text, "sha256": _checksum(text, tensors)})
+    text = header.but(sha256=_BLANK).model_dump_json()
+    signed = header.but(sha256=_checksum(text, tensors))
+    # One key, since safetensors writes several in a random order.
+    return safetensors.torch.save(tensors, {"fedwear": signed.model_dump_json()})
 
 
 def save_model(path: Path, model: Model, provenance: Provenance) -> None:
@@ -69,9 +75,9 @@ def load_model(path: Path) -> tuple[Model, Provenance]:
             notes, tensors = stored.metadata() or {}, safetensors.torch.load_file(file)
         if "fedwear" not in notes:
             raise ValueError("it is not a model of fedwear's")
-        if "sha256" in notes and notes["sha256"] != _checksum(notes["fedwear"], tensors):
+        header = _Header.model_validate_json(text := notes["fedwear"])
+        if (stated := header.sha256) and stated != _checksum(text.replace(stated, _BLANK), tensors):
             raise ValueError("its checksum is wrong")
-        header = _Header.model_validate_json(notes["fedwear"])
         model = Model.initial(header.spec, 0)
         model.load_state_dict(tensors)
     return model, header.provenance

@@ -86,6 +86,7 @@ SAME = {
     "ISO": dated,
     "ISO with a zone": lambda f: dated(f, "%Y-%m-%dT%H:%M:%S.%f+02:00"),
     "German date": lambda f: csv(dated(f, "%d.%m.%Y %H:%M:%S,%f"), sep=";", decimal=","),
+    "named month": lambda f: dated(f, "%d %b %Y %H:%M:%S.%f"),
     "American date": lambda f: dated(f, "%-m/%d/%Y %-H:%M:%S.%f"),
     "time of day, past midnight": lambda f: dated(f, "%H:%M:%S:%f"),
 }
@@ -121,6 +122,7 @@ def test_blocks_join_without_a_seam(spelling, walk, read, monkeypatch):
 
 REFUSED = {
     "no time column": lambda f: f.drop(columns="timestamp"),
+    "has no time column": lambda f: csv(f[ACC], header=list("xyz"), lineterminator=",\n"),
     "counts in ones": lambda f: f.assign(timestamp=range(len(f))),
     "no unambiguous time": lambda f: dated(f, "01/02/%Y %H:%M:%S.%f"),
     "'about 3' in data row 5, column 'acc_y'": lambda f: with_line(f, 5, "0.035,0,about 3,1,0,0,0"),
@@ -147,6 +149,14 @@ REFUSED = {
 def test_a_refusal_names_the_file_and_the_cause(cause, walk, read):
     with pytest.raises(InputError, match=rf"recording\.csv: .*{cause}"):
         read(REFUSED[cause](walk()))
+
+
+def test_numbered_rows_may_have_other_columns_beside_them(walk, read):
+    frame = walk(rate=50)
+    numbered = frame[ACC].set_axis(list("xyz"), axis=1).assign(battery=93)
+    np.testing.assert_array_equal(
+        read(numbered.to_csv(lineterminator=",\n")).signal, read(frame).signal
+    )
 
 
 def test_a_sensor_that_is_not_named_is_not_parsed(walk, read):
