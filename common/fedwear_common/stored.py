@@ -35,7 +35,7 @@ def reading(path: Path, largest: int, remedy: str, *faults: type[Exception]) -> 
 
     `faults` are that parser's own exceptions.
     """
-    expected = (OSError, ValueError, RecursionError, *faults)
+    expected: tuple[type[Exception], ...] = (OSError, ValueError, RecursionError, *faults)
     try:
         require_file(path, largest)
         yield
