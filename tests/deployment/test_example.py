@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from deployment.rig import CLASSES, needs_nginx
-from manual import ROOT, line
+from doc_lines import ROOT, line
 
 
 def has_namespaces():

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 from deployment.rig import Processes, fedwear, needs_nginx, until
+from doc_lines import ROOT, block, line, page
 from fedwear.export import bundling
-from manual import ROOT, block, line, page
 from ports import free_port
 
 NAMES = [f"p0{number}" for number in range(1, 6)]

@@ -136,7 +136,7 @@ def test_each_change_of_roster_or_policy_needs_the_owner(site):
         ("server init server --address 127.0.0.1:8443", "never overwritten"),
         ("server init new --address localhost", "HOST:PORT"),
         ("server init new --address localhost:1 --listen here", "IP address"),
-        ("server enrol server server/invitation.json", "another kind of file"),
+        ("server enrol server server/invitation.json", "Name the card.json"),
         ("server enrol nowhere 1/card.json", "fedwear server init"),
         ("server revoke server 9", "No device '9'"),
         ("server run server", "--sensors acc,... and --set data.window"),
@@ -149,7 +149,7 @@ def test_each_change_of_roster_or_policy_needs_the_owner(site):
         ("device init new --name 1 --data synthetic --epsilon 1 --allow-no-dp", "Leave one out"),
         ("device init new --name 1 --data synthetic --most-scores 2", "--share-score"),
         ("device init 1 --name 1 --data bad.csv", "never overwritten"),
-        ("device approve 1 2/card.json --yes", "another kind of file"),
+        ("device approve 1 2/card.json --yes", "Name the invitation.json"),
         ("device status nowhere", "fedwear device init"),
     ],
 )

@@ -17,10 +17,10 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from packaging.requirements import Requirement
 
 import fedwear
+from doc_lines import ROOT, block, line
 from edge.specimens import assert_same, samples, write
 from fedwear_client.edge.answers import Prediction, write_csv
 from fedwear_common.learning.spec import Contract
-from manual import ROOT, block, line
 
 REQUIREMENTS = ROOT / line("edge", "edge/bin/pip install -r").split()[-1]
 LISTED = [s for s in REQUIREMENTS.read_text().splitlines() if s[0] != "#"]

@@ -9,9 +9,9 @@ import pytest
 
 import fedwear
 from deployment.rig import succeed, until
+from doc_lines import block, line, running, shell
 from edge.specimens import assert_same, samples, save_run, write
 from fedwear.export import bundling
-from manual import block, line, running, shell
 from ports import free_port
 
 MOTION = ("acc", "gyro")

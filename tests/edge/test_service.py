@@ -10,12 +10,12 @@ from grpc import StatusCode
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 import fedwear
+from doc_lines import ROOT, line, running, shell
 from edge.specimens import assert_same, samples, write
 from fedwear_client.edge import fedwear_pb2 as wire
 from fedwear_client.edge.bundle import Bundle
 from fedwear_client.edge.service import MAX_MESSAGE_BYTES, SERVICE, Door, Limits, serving
 from fedwear_common.errors import InputError
-from manual import ROOT, line, running, shell
 
 MOTION = ("acc", "gyro")
 TOKEN = "0123456789abcdef"

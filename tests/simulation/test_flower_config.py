@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 from flwr.common.config import parse_config_args
 
+from doc_lines import block, page, shell
 from fedwear_common.errors import InputError
 from fedwear_common.layers import resolve
 from fedwear_common.options import OPTIONS
 from fedwear_simulation.flower.run_config import Choice
-from manual import block, page, shell
 
 PROJECT = tomllib.loads((Path(__file__).parents[2] / "simulation/pyproject.toml").read_text())
 DEFAULTS = PROJECT["tool"]["flwr"]["app"]["config"]

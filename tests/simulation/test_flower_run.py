@@ -10,7 +10,7 @@ import pytest
 from safetensors.torch import load_file
 
 import fedwear
-from manual import ROOT, line, running, shell
+from doc_lines import ROOT, line, running, shell
 from ports import free_port
 
 SHORT = ["pretrain.rounds=2", "finetune.rounds=1"]

@@ -7,16 +7,15 @@ from typing import Annotated, ClassVar, Literal, Self
 from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
-from pydantic import AfterValidator, Field, ValidationError
+from pydantic import AfterValidator, Field
 
-from fedwear_common.errors import InputError
 from fedwear_common.record import Record
 from fedwear_common.storage import write_atomically
+from fedwear_common.stored import MIB, reading
 
 NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$"
 ADDRESS = r"^(\[[0-9A-Fa-f:]+\]|[A-Za-z0-9][A-Za-z0-9.-]{0,252}):[0-9]{1,5}$"
 MOST_DEVICES = 10_000
-_LARGEST_FILE = 2**23
 
 
 def public_pem(key: ec.EllipticCurvePublicKey) -> str:
@@ -57,14 +56,8 @@ class Paper(Record):
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        try:
-            with path.open("rb") as file:
-                return cls.model_validate_json(file.read(_LARGEST_FILE))
-        except OSError as error:
-            raise InputError(f"{path}: {error.strerror}. {cls.remedy}") from error
-        except ValidationError as error:
-            cause = "it is another kind of file, damaged, or from a newer fedwear"
-            raise InputError(f"{path}: {cause}. {cls.remedy}") from error
+        with reading(path, 8 * MIB, cls.remedy):
+            return cls.model_validate_json(path.read_bytes())
 
     def write(self, path: Path) -> None:
         write_atomically(path, self.model_dump_json(indent=2))

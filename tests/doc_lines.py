@@ -1,15 +1,14 @@
 """The commands and examples of docs/, taken from the pages' own text, and a shell to run them."""
 
 import os
-import re
 import signal
 import subprocess
 import sys
 from contextlib import contextmanager
 from pathlib import Path
-from textwrap import dedent
 
-ROOT = Path(__file__).parents[1]
+from docs import manual
+from docs.manual import ROOT
 
 
 def page(name):
@@ -17,7 +16,7 @@ def page(name):
 
 
 def blocks(name):
-    return [dedent(text) for text in re.findall(r"(?ms)^ *```\w*\n(.*?)^ *```", page(name))]
+    return [text for _, text in manual.blocks(f"docs/{name}.md")]
 
 
 def block(name, start):
@@ -27,7 +26,7 @@ def block(name, start):
 def line(name, start):
     """The first command that starts so, in a block or else in the text, without its comment."""
     fenced = "".join(blocks(name)).replace("\\\n", "").splitlines()
-    inline = re.findall(r"`([^`\n]+)`", page(name))
+    inline = manual.spans(f"docs/{name}.md")
     return next(text.split("  #")[0].strip() for text in fenced + inline if text.startswith(start))
 
 
