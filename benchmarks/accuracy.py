@@ -3,18 +3,13 @@
 python benchmarks/accuracy.py --motionsense A_DeviceMotion_data.zip --tug PATH --mefar PATH
 """
 
-import argparse
-from pathlib import Path
-
-from trials import spread, trial
+from trials import arguments, spread, trial
 
 SEGMENT = {"folds": 5, "unit": "segment"}
 # Name: the data, the task, the measure, and the arguments of `fedwear.simulate`.
 ROWS = {
     "paper-split": ("motionsense", "activity", "f1_weighted", {}),
-    "five-folds": ("motionsense", "activity", "f1_weighted", {"folds": 5}),
     "student": ("motionsense", "activity", "f1_weighted", {"recipe": "student"}),
-    "few-labels": ("motionsense", "activity", "f1_weighted", {"folds": 5, "label_fraction": 0.01}),
     "subject-8": ("motionsense", "activity", "f1_weighted", {"folds": 5, "epsilon": 8}),
     "segment-1": ("motionsense", "activity", "f1_weighted", {**SEGMENT, "epsilon": 1}),
     "local-3": (
@@ -32,21 +27,18 @@ ROWS = {
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = arguments(__doc__, "accuracy", ROWS, data=False)
     for name in "motionsense", "tug", "mefar":
         parser.add_argument(f"--{name}", help="rows whose data is not named are left out")
-    parser.add_argument("--out", type=Path, default=Path("runs/accuracy"))
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--rows", nargs="+", choices=ROWS, default=ROWS)
     given = parser.parse_args()
     sources = vars(given) | {"synthetic": "synthetic"}
 
     def tasks(name, seed):
-        data, _, _, arguments = ROWS[name]
+        data, _, _, keywords = ROWS[name]
         if name == "student":
             tasks("paper-split", seed)
-            arguments = arguments | {"from_run": given.out / f"paper-split-{seed}"}
-        return trial(given.out / f"{name}-{seed}", sources[data], seed=seed, **arguments)
+            keywords = keywords | {"from_run": given.out / f"paper-split-{seed}"}
+        return trial(given.out / f"{name}-{seed}", sources[data], seed=seed, **keywords)
 
     for name in given.rows:
         data, task, measure, _ = ROWS[name]

@@ -54,7 +54,7 @@ def hand_over(chosen, folder: Path):
     for name, (windows, classes) in parts.items():
         scaled = ((windows - centre) / spread).astype(np.float32).transpose(0, 2, 1).copy()
         np.savez(folder / name, windows=scaled, classes=classes)
-    keys = {"rounds", "steps", "batch", "optimiser", "rate", "schedule"}
+    keys = {"rounds", "steps", "batch", "optimiser", "rate", "schedule", "precision"}
     work = {
         "recipe": settings.recipe,
         "seed": settings.seed,

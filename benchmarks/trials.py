@@ -26,10 +26,10 @@ def trial(folder: Path, data, **arguments):
     return json.loads((folder / "metrics.json").read_text())["tasks"]
 
 
-def kept(path: Path, measure):
+def kept(path: Path, measure, *arguments):
     """What `measure` returns, or returned in an earlier start."""
     if not path.exists():
-        measured = json.dumps(measure())
+        measured = json.dumps(measure(*arguments))
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(measured)
     return json.loads(path.read_text())

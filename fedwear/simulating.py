@@ -7,7 +7,6 @@ from fedwear_common.options import OPTIONS, chosen_settings
 from fedwear_common.recipes import Layer
 from fedwear_server.progress import Progress, Silent
 from fedwear_server.results import Results
-from fedwear_simulation.hosts.parcel import LocalLink
 from fedwear_simulation.hosts.pool import Pool, usual_workers
 from fedwear_simulation.simulation import Simulation
 
@@ -50,4 +49,4 @@ def simulate(
 def run(chosen: Layer, out: str | Path | None, resume: bool, progress: Progress) -> Results:
     with Pool(usual_workers()) as pool:  # Its workers start up while the data is read.
         simulation = Simulation.plan(chosen, None if out is None else Path(out), resume=resume)
-        return simulation.run(lambda population: LocalLink(pool, population.pack()), progress)
+        return simulation.run(pool.link, progress)

@@ -11,21 +11,15 @@ import sys
 import time
 from pathlib import Path
 
-import numpy as np
 import torch
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.serverapp import ServerApp
 from flwr.serverapp.strategy import FedAvg
 from flwr.simulation import run_simulation
-from stock_torch import Classifier, SimCLR, batches, optimiser
+from stock_torch import OPTIMISERS, Classifier, SimCLR, batches, examples
 
 client, server = ClientApp(), ServerApp()
-
-
-def examples(folder, name):
-    with np.load(Path(folder) / f"{name}.npz") as stored:
-        return torch.from_numpy(stored["windows"]), torch.from_numpy(stored["classes"])
 
 
 @client.train()
@@ -35,11 +29,15 @@ def train(message, context):
     model.load_state_dict(message.content["arrays"].to_torch_state_dict())
     windows, classes = examples(stage["folder"], context.node_config["partition-id"])
     progress = (stage["server-round"] - 1) / stage["rounds"] * (stage["schedule"] == "cosine")
-    descent = optimiser(model, stage, stage["rate"] * (1 + math.cos(math.pi * progress)) / 2)
+    rate = stage["rate"] * (1 + math.cos(math.pi * progress)) / 2
+    weights = [weight for weight in model.parameters() if weight.requires_grad]
+    descent = OPTIMISERS[stage["optimiser"]](weights, rate)
     seen = 0
     for batch in batches(len(windows), stage):
         descent.zero_grad()
-        model.loss(windows[batch], classes[batch]).backward()
+        with torch.autocast("cpu", enabled=stage["precision"] == "mixed"):
+            loss = model.loss(windows[batch], classes[batch])
+        loss.backward()
         descent.step()
         seen += len(batch)
     reply = {

@@ -4,15 +4,20 @@ Windows are (windows, channels, time). Views are computed for a whole batch at o
 """
 
 import math
+from itertools import pairwise
+from pathlib import Path
 
+import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional
 
+OPTIMISERS = {"adam": torch.optim.Adam, "sgd": torch.optim.SGD}
+
 
 def perceptron(*widths):
     layers = []
-    for inputs, outputs in zip(widths, widths[1:], strict=False):  # noqa: RUF007
+    for inputs, outputs in pairwise(widths):
         layers += [nn.Linear(inputs, outputs), nn.ReLU()]
     return nn.Sequential(*layers[:-1])
 
@@ -55,7 +60,7 @@ def rotation(windows):
 
 def speed_and_amplitude(windows):
     count, channels, length = windows.shape
-    steps, pace = round(0.64 * length), 1.3 ** (2 * torch.rand(count, 1) - 1)
+    steps, pace = round(0.64 * length), 1.2 ** (2 * torch.rand(count, 1) - 1)
     at = torch.rand(count, 1) * (length - 1 - pace * (steps - 1)) + pace * torch.arange(steps)
     below = at.long().clamp(max=length - 2)[:, None].expand(-1, channels, -1)
     crop = torch.lerp(windows.gather(2, below), windows.gather(2, below + 1), at[:, None] - below)
@@ -94,9 +99,9 @@ class Classifier(nn.Module):
         return functional.cross_entropy(self(windows), classes)
 
 
-def optimiser(model, stage, rate):
-    kind = torch.optim.Adam if stage["optimiser"] == "adam" else torch.optim.SGD
-    return kind([weight for weight in model.parameters() if weight.requires_grad], rate)
+def examples(folder, name):
+    with np.load(Path(folder) / f"{name}.npz") as stored:
+        return torch.from_numpy(stored["windows"]), torch.from_numpy(stored["classes"])
 
 
 def batches(count, stage):

@@ -87,10 +87,14 @@ class Examples:
         return targets if self._task == "activity" else np.where(np.isnan(targets), UNLABELLED, 0)
 
     @cached_property
+    def foreign(self) -> NDArray[np.bool_]:
+        """The windows of an activity that the study leaves out."""
+        return self.classes >= (len(self._contract.classes) if self._task == "activity" else 1)
+
+    @cached_property
     def labelled(self) -> NDArray[np.bool_]:
         """The windows to learn from."""
-        known = len(self._contract.classes) if self._task == "activity" else 1
-        classes = np.where(self.classes < known, self.classes, UNLABELLED)
+        classes = np.where(self.foreign, UNLABELLED, self.classes)
         return np.asarray((classes != UNLABELLED) & self._keep(classes))
 
     def take(self, model: Model, indices: Indices) -> Tensor:

@@ -39,16 +39,18 @@ def clipped_sum(units: Units, mechanism: Mechanism) -> NDArray[np.int64]:
     Under DP this is total: a unit that is not finite counts as zero. Without DP nothing is cut
     silently, so such a unit is refused.
     """
-    total, count = torch.zeros(mechanism.dimension, dtype=torch.float64), 0
+    total, count, bounded = torch.zeros(mechanism.dimension, dtype=torch.float64), 0, True
     for blocks in units:
         norms = _norms(blocks)
-        if mechanism.noise is None and not (norms <= mechanism.bound).all():
-            raise Refusal("not_finite", "the result is not finite, or too large to add up")
+        bounded &= bool((norms <= mechanism.bound).all())
         if not (finite := norms.isfinite()).all():
             blocks, norms = [block[finite] for block in blocks], norms[finite]
         factors = (mechanism.bound / norms).clamp(max=1)
         total += torch.cat([factors.to(block) @ block for block in blocks]).cpu()
         count += len(norms)
+    # Only now: `units` holds torch's gradient mode until it is exhausted.
+    if mechanism.noise is None and not bounded:
+        raise Refusal("not_finite", "the result is not finite, or too large to add up")
     if count > 1 and not mechanism.by_segment:
         raise ValueError("a subject is one unit")
     return (total / mechanism.grid).round().long().numpy()

@@ -47,6 +47,11 @@ class Windows:
 
         return torch.from_numpy(self.rows(indices))
 
+    def nearby(self, indices: Indices, reach: int, rng: np.random.Generator) -> Indices:
+        """For each window, one at most `reach` hops away, or itself if a gap lies between."""
+        drawn = (indices + rng.integers(-reach, reach + 1, len(indices))).clip(0, len(self) - 1)
+        return np.where(self.stretch[drawn] == self.stretch[indices], drawn, indices)
+
     def seconds(self, rate: float) -> NDArray[np.float64]:
         """When each window starts, from the start of its recording."""
         stretches = self.prepared.stretches

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from fedwear_common.errors import InputError
 from fedwear_common.recipes import FOR_OBJECTIVE, PRIVATE, RECIPES, Layer
 from fedwear_common.settings import Settings
+from fedwear_common.stored import cause, read_toml, require_file
 
 _LARGEST_FILE = 2**24
 _DEEPEST = 8
@@ -36,11 +37,10 @@ def dotted(table: Mapping[str, object], prefix: str = "") -> dict[str, object]:
 def read_layer(path: Path, above: Layer | None = None) -> Layer:
     """A study's TOML file, or a run's own `config.toml`, less what `above` displaces."""
     try:
-        if path.stat().st_size > _LARGEST_FILE:
-            raise ValueError("it is larger than 16 MB")
-        table = tomllib.loads(path.read_text("utf-8-sig"))
+        require_file(path, _LARGEST_FILE)
+        table = read_toml(path)
     except (OSError, ValueError, RecursionError) as error:
-        raise InputError(f"{path}: {error}. Name a TOML file of settings.") from error
+        raise InputError(f"{path}: {cause(error)}. Name a TOML file of settings.") from error
     of_run, above = table.pop("run", None), above or {}
     layer = dotted(table)
     displaced = _HELD_OUT if above.keys() & _HELD_OUT else set()

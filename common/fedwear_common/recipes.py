@@ -27,6 +27,7 @@ RECIPES: dict[RecipeName, Layer] = {
         "pretrain.optimiser": "sgd",
         "pretrain.rate": 0.1,
         "pretrain.temperature": 0.1,
+        "pretrain.neighbours": 0,
         "pretrain.server_momentum": 0,
         "pretrain.views.apply": ("rotation",),
         "linear.method": "sgd",
@@ -55,6 +56,7 @@ RECIPES: dict[RecipeName, Layer] = {
         "model.scaling": "channel",
         "model.projection": (32, 16),
         "pretrain.rate": 1e-3,
+        "pretrain.neighbours": 0,
         "pretrain.views.apply": ("noise", "scaling", "mask", "crop"),
         "pretrain.views.crop": 0.8,
         "fatigue.hidden": 32,
@@ -64,6 +66,18 @@ RECIPES: dict[RecipeName, Layer] = {
         "finetune.refit": False,
         "finetune.views.apply": (),
     },
+}
+
+# What `fedwear sweep` runs when no recipe is named: the paper's network, with small batches and
+# Adam so that a few rounds teach it something.
+SWEEP: Layer = {
+    "recipe": "paper",
+    "pretrain.rounds": 5,
+    "pretrain.batch": 32,
+    "pretrain.optimiser": "adam",
+    "pretrain.rate": 1e-3,
+    "linear.method": "closed",
+    "finetune.rounds": 0,
 }
 
 # What an objective needs, whatever the recipe.

@@ -39,6 +39,8 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Fraction = Annotated[float, Field(gt=0, le=1)]
 Momentum = Annotated[float, Field(ge=0, lt=1)]
 Rounds = Annotated[int, Field(ge=0, le=10_000)]
+Reach = Annotated[int, Field(ge=0, le=1000)]
+Passes = Annotated[int, Field(ge=0, le=100)]
 Width = Annotated[int, Field(ge=0, le=4096)]
 Seconds = Annotated[float, Field(gt=0, le=600)]
 Clip = Annotated[float, Field(ge=1e-6, le=1e6)]
@@ -81,7 +83,7 @@ class Views(Record):
     warp: float = Field(default=0.2, ge=0)
     mask: Share = 0.15
     crop: Fraction = 0.64
-    speed: float = Field(default=1.3, ge=1)
+    speed: float = Field(default=1.2, ge=1)
     amplitude: float = Field(default=1.4, ge=1)
 
 
@@ -107,14 +109,18 @@ class Training(Record):
 class Pretraining(Training):
     objective: ObjectiveName = "simclr"
     temperature: Positive = 0.3
+    neighbours: Reach = 3
+    rounds: Rounds = 30
+    rate: Positive = 4e-3
     batch: int = Field(default=64, ge=2, le=8192)
 
 
 class Linear(Training):
-    """With `method = "closed"`, only `ridge` applies."""
+    """With `method = "closed"`, only `ridge` and `self_training` apply."""
 
     method: Literal["closed", "sgd"] = "closed"
     ridge: Positive = 0.03
+    self_training: Passes = 3
     rounds: Rounds = 50
     batch: int = Field(default=200, ge=2, le=8192)
     optimiser: Literal["adam", "sgd"] = "sgd"
@@ -125,13 +131,15 @@ class Linear(Training):
 
 class Finetuning(Training):
     """With `refit`, the heads train on the embedding alone, and are then fitted again, in closed
-    form, beside the fixed features. Heads outside `tasks` are always fitted again."""
+    form, beside the fixed features; before that, the encoder moves `blend` of the way back to its
+    pretrained weights. Heads outside `tasks` are always fitted again."""
 
     tasks: Annotated[tuple[TaskName, ...], Listed] = ("activity",)
     frozen_layers: int = Field(default=0, ge=0)
     encoder_rate: Fraction = 1.0
     smoothing: Momentum = 0.05
     refit: bool = True
+    blend: Share = 0.5
 
 
 class Fatigue(Record):

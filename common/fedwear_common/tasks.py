@@ -12,7 +12,9 @@ from fedwear_common.settings import (
     Fraction,
     Momentum,
     ObjectiveName,
+    Passes,
     Positive,
+    Reach,
     TaskName,
     Training,
     Views,
@@ -53,10 +55,15 @@ class LabelCounts(Record):
 
 
 class Gram(Record):
-    """The upper triangle of AᵀA, where A's rows are a head's scaled inputs, 1, and the targets."""
+    """The upper triangle of AᵀA, where A's rows are a head's scaled inputs, 1, and the targets.
+
+    `guess` counts the passes of self-training. In those, unlabelled windows join, with the activity
+    that the model gives them.
+    """
 
     kind: Literal["gram"] = "gram"
     of: TaskName
+    guess: Passes = 0
 
     def side(self, model: Model) -> int:
         return model.heads[self.of].width + 1 + model.heads[self.of].outputs
@@ -87,6 +94,7 @@ class Goal(Record):
     frozen_layers: int = Field(default=0, ge=0)
     views: Views = Views(apply=())
     temperature: Positive = 0.1
+    neighbours: Reach = 0
     smoothing: Momentum = 0.0
     teacher: Snapshot | None = None
 

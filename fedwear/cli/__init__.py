@@ -15,6 +15,7 @@ from fedwear.cli import (
     serve,
     server,
     simulate,
+    sweep,
 )
 from fedwear_common.errors import InputError, StudyError
 
@@ -26,6 +27,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(simulate.simulate)
+app.command()(sweep.sweep)
 app.command()(predict.predict)
 app.command()(personalize.personalize)
 app.command()(export.export)

@@ -113,6 +113,11 @@ class Design:
             ceil(contract.window * s.views.crop ** len({"crop", "speed"} & {*s.views.apply}) - 0.5)
             for s in stages
         )
+        if len(contract.classes) == 1:
+            raise InputError(
+                f"{contract.classes[0]!r} is the only activity, so there is nothing to tell apart. "
+                "Label another, or leave activity out of data.tasks."
+            )
         if contract.fatigue and contract.fatigue.window < contract.window:
             raise InputError("fatigue.window is shorter than data.window. Lengthen it.")
         if shortest < kind.shortest:

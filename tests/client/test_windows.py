@@ -62,3 +62,12 @@ def test_thinning_keeps_the_stated_share_of_each_class_over_a_cohort():
     assert kept[classes == UNLABELLED].sum() == 0
     np.testing.assert_allclose([kept[classes == c].mean() for c in (0, 1)], 0.01, rtol=0.1)
     assert set(classes[draw_by_class(classes, 1e-6, rng, anchor=True)]) == {0, 1}
+
+
+@given(st.lists(st.integers(4, 40), min_size=1, max_size=6), st.integers(0, 5))
+def test_a_neighbour_is_within_reach_and_never_across_a_gap(sizes, reach):
+    windows = Windows.cut(prepared(sizes), 4, 2)
+    own = np.arange(len(windows)).repeat(200)
+    near = windows.nearby(own, reach, np.random.default_rng(0))
+    assert (windows.stretch[near] == windows.stretch[own]).all()
+    assert abs(near - own).max() == min(reach, np.bincount(windows.stretch).max() - 1)

@@ -49,7 +49,7 @@ def test_an_int8_model_that_disagrees_is_not_offered(export, tmp_path, monkeypat
     monkeypatch.setattr(bundling, "quantise", lambda g, names, w: quantise(g, names, w * 0))
     out = export(save_run(tmp_path / "run", **PLAIN), tmp_path / "bundle")
     assert [path.name for path in out.glob("*.onnx")] == ["activity.float.onnx"]
-    with pytest.raises(InputError, match="does not offer it, as it agrees with torch on"):
+    with pytest.raises(InputError, match=r"does not offer it, as it.* torch (on|is) [0-9]"):
         Bundle(out, "int8")
 
 

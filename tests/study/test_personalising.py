@@ -14,16 +14,20 @@ from fedwear_server.presentation.wording import privacy_line
 from fedwear_simulation.datasets.catalogue import open_dataset
 
 
-@pytest.fixture(scope="module")
-def person():
-    """The unseen subject's recordings, a label on each row."""
-    own = open_dataset("synthetic:5").load("5", Preparation(sensors=("acc",), rate=50))
+def unseen(subject):
+    """A subject's recordings, a label on each row."""
+    own = open_dataset("synthetic").load(subject, Preparation(sensors=("acc",), rate=50))
     table = pd.DataFrame(own.signal, columns=["acc_x", "acc_y", "acc_z"]).assign(activity="")
     for first, stop, value in zip(
         own.activity.first, own.activity.stop, own.activity.value, strict=True
     ):
         table.loc[first : stop - 1, "activity"] = own.classes[int(value)]
     return table.assign(timestamp=np.arange(len(table)) / 50)
+
+
+@pytest.fixture(scope="module")
+def person():
+    return unseen("5")
 
 
 def accuracy(model, table, path):
@@ -33,12 +37,17 @@ def accuracy(model, table, path):
     return (answers.activity == truth)[truth != ""].mean()
 
 
-def test_a_few_labelled_minutes_help_on_other_recordings(usual, person, tmp_path):
-    early, late = person[: len(person) // 2], person[len(person) // 2 :]
-    early.to_csv(tmp_path / "early.csv", index=False)
-    done = fedwear.personalize(usual.folder, tmp_path / "early.csv", tmp_path / "mine")
-    before, after = (accuracy(m, late, tmp_path / "late.csv") for m in (usual.folder, done.folder))
-    assert after > before
+def test_a_few_labelled_minutes_help_on_other_recordings(usual, tmp_path):
+    gains = []
+    for subject in range(5, 13):  # One person's few windows can go either way.
+        person = unseen(str(subject))
+        early, late = person[: len(person) // 2], person[len(person) // 2 :]
+        early.to_csv(tmp_path / "early.csv", index=False)
+        done = fedwear.personalize(usual.folder, tmp_path / "early.csv", tmp_path / str(subject))
+        models = usual.folder, done.folder
+        before, after = (accuracy(model, late, tmp_path / "late.csv") for model in models)
+        gains.append(after - before)
+    assert np.mean(gains) > 0.03
     assert json.loads((done.folder / "privacy.json").read_text())["epsilon"] is None
     with pytest.raises(fedwear.InputError, match="never overwritten"):
         fedwear.personalize(usual.folder, tmp_path / "early.csv", done.folder)

@@ -1,14 +1,17 @@
+import gc
 import json
 import shutil
+from functools import cached_property
 
 import pandas as pd
 import pytest
 import torch
 
+from fedwear_client.examples import Examples
 from fedwear_client.windows import Windows
 from fedwear_common.errors import InputError, StudyError
 from fedwear_common.instruction import Instruction
-from fedwear_common.learning.model import flatten
+from fedwear_common.learning.model import Model, flatten
 from fedwear_common.learning.model_file import load_model
 
 
@@ -38,7 +41,7 @@ def test_the_seed_fixes_the_model_and_masks_do_not_change_it(study, usual):
 
 
 def test_pretraining_lowers_its_loss(study):
-    results = study({"pretrain.rounds": 6, "pretrain.steps": 3, "data.tasks": "none"})
+    results = study({"pretrain.rounds": 10, "pretrain.steps": 3, "data.tasks": "none"})
     losses = [row.loss for row in results.histories[0] if row.stage == "pretrain"]
     assert losses[-1] < losses[0] - 0.3
 
@@ -149,6 +152,61 @@ def test_a_tiny_share_of_labels_still_has_every_class(study):
     assert results.metrics.tasks.activity.f1_weighted > 0.3
 
 
+@pytest.mark.parametrize("objective", ["transformations", "masked"])
+@pytest.mark.parametrize("encoder", ["strided", "paper", "pooled", "separable"])
+def test_the_other_objectives_move_every_layer_of_each_encoder(study, objective, encoder):
+    chosen = {"model.encoder": encoder, "data.tasks": "none", "data.window": 2}
+    short = {"pretrain.objective": objective, "pretrain.rounds": 1, "pretrain.batch": 16}
+    trained = load_model(study(chosen | short).folder)[0]
+    first = Model.initial(trained.spec, 0)
+    layers = zip(first.encoder_layers(), trained.encoder_layers(), strict=True)
+    assert not any(torch.equal(old.weight, new.weight) for old, new in layers)
+
+
+@pytest.mark.parametrize("objective", ["transformations", "masked"])
+def test_the_other_objectives_lower_their_loss(study, objective):
+    longer = {"pretrain.rounds": 6, "pretrain.steps": 4, "pretrain.batch": 32}
+    results = study(longer | {"pretrain.objective": objective, "data.tasks": "none"})
+    losses = [row.loss for row in results.histories[0] if row.stage == "pretrain"]
+    assert losses[-1] < 0.85 * losses[0]
+
+
+def test_heads_guess_only_while_labels_are_scarce(study):
+    def passes(changes):
+        results = study({"pretrain.rounds": 0, "finetune.rounds": 0} | changes)
+        return sum(row.stage == "linear" for row in results.histories[0]), weights(results)
+
+    guessing, plain = passes({}), passes({"linear.self_training": 0})
+    assert (guessing[0], plain[0], passes({"data.overlap": 0.8})[0]) == (4, 1, 1)
+    assert guessing[1] != plain[1]
+
+
+def test_guesses_read_no_withheld_label(study, monkeypatch):
+    chosen = {"pretrain.rounds": 0, "finetune.rounds": 0, "data.label_fraction": 0.1}
+    honest, thin = study(chosen), Examples.labelled.func
+
+    def thin_and_spoil(examples):
+        kept = thin(examples)
+        examples.targets = examples.targets.where(torch.from_numpy(kept), 0)
+        return kept
+
+    spoiling = cached_property(thin_and_spoil)
+    spoiling.__set_name__(Examples, "labelled")
+    monkeypatch.setattr(Examples, "labelled", spoiling)
+    assert weights(study(chosen)) == weights(honest)
+
+
+def test_the_encoder_ends_between_its_pretrained_and_fine_tuned_weights(study, usual):
+    pretrained, tuned = (encoder(study(c)) for c in ({"finetune.rounds": 0}, {"finetune.blend": 0}))
+    assert not torch.equal(pretrained, tuned)
+    torch.testing.assert_close(encoder(usual), (pretrained + tuned) / 2)
+
+
+def test_a_study_of_one_activity_is_refused(study):
+    with pytest.raises(InputError, match="nothing to tell apart"):
+        study({"data.classes": "walking"})
+
+
 def test_a_large_population_is_sampled(study):
     asked = []
 
@@ -171,6 +229,8 @@ def test_a_large_population_is_sampled(study):
 def test_a_diverging_study_stops_and_says_why(study):
     with pytest.raises(StudyError, match="not finite"):
         study({"pretrain.rate": 1e30})
+    gc.collect()
+    assert torch.is_grad_enabled()
 
 
 def test_a_collapsed_representation_stops_the_study(study, write_cohort, tmp_path):

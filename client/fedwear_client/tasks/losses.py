@@ -10,7 +10,7 @@ from torch.nn import functional
 from fedwear_client.tasks.job import Job
 from fedwear_client.windows import Indices
 from fedwear_common.learning.objectives import OBJECTIVES
-from fedwear_common.learning.objectives.loss import Loss
+from fedwear_common.learning.objectives.batch import Batch, Loss
 from fedwear_common.settings import TaskName
 from fedwear_common.signals.views import Augmenter
 from fedwear_common.tasks import Goal
@@ -29,7 +29,9 @@ def training(goal: Goal, job: Job, *, mixed: bool = False) -> Iterator[list[nn.P
     brief = mixed and weights[0].is_cpu and torch.cpu.get_capabilities().get("avx512_bf16")
     job.model.encoder.precision = torch.bfloat16 if brief else torch.float32
     with torch.random.fork_rng(), torch.enable_grad():
-        torch.manual_seed(job.rng.integers(2**63))
+        # `torch.manual_seed` spends half a millisecond on accelerators that are not there.
+        seed = torch.default_generator.manual_seed if weights[0].is_cpu else torch.manual_seed
+        seed(int(job.rng.integers(2**63)))
         try:
             yield weights
         finally:
@@ -43,8 +45,13 @@ def _augmenter(goal: Goal, job: Job) -> Augmenter:
 
 def pretraining_loss(goal: Goal, job: Job, indices: Indices) -> Loss:
     assert goal.objective is not None
-    windows = job.examples("activity").take(job.model, indices)
-    return OBJECTIVES[goal.objective].loss(job.model, windows, _augmenter(goal, job), goal)
+    examples = job.examples("activity")
+    windows = neighbours = examples.take(job.model, indices)
+    if goal.neighbours and not job.mechanism.by_segment:  # A segment's views stay inside it.
+        near = examples.windows.nearby(indices, goal.neighbours, job.rng)
+        neighbours = examples.take(job.model, near)
+    batch = Batch(windows, neighbours, _augmenter(goal, job))
+    return OBJECTIVES[goal.objective].loss(job.model, batch, goal)
 
 
 def head_losses(goal: Goal, job: Job, task: TaskName, indices: Indices) -> Tensor:

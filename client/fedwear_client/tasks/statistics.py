@@ -13,6 +13,8 @@ from fedwear_common.learning.ridge import pack_gram, solve_ridge, unpack_gram
 from fedwear_common.settings import TaskName
 from fedwear_common.tasks import Gram, LabelCounts, LeaveOut, Moments
 
+_GUESSED = 0.75  # The share of unlabelled windows in a pass of self-training.
+
 
 def _values(task: Moments, model: Model, examples: Examples, at: Indices) -> tuple[Tensor, Tensor]:
     """Scaled values (windows, rows, width), and where they are present."""
@@ -53,23 +55,34 @@ def label_counts(task: LabelCounts, job: Job) -> Units:
     yield whole(torch.tensor(np.concatenate(counts)).double())
 
 
-def _design(of: TaskName, job: Job) -> Tensor:
+def _to_guess(examples: Examples, job: Job, guess: int) -> Indices:
+    """Other windows in each pass. Were they the same, the difference between two passes' sums would
+    show the few windows whose guess had changed."""
+    rng, indices = job.rng.spawn(guess)[-1], job.sample(examples)
+    unknown = ~examples.labelled[indices] & ~examples.foreign[indices]
+    return indices[unknown & (rng.random(len(indices)) < _GUESSED)]
+
+
+def _design(of: TaskName, job: Job, guess: int = 0) -> Tensor:
     """Rows of [scaled inputs, 1, targets]."""
     examples, head = job.examples(of), job.model.heads[of]
-    indices = job.sample(examples, labelled=True)
+    known = job.sample(examples, labelled=True)
+    guessed = _to_guess(examples, job, guess) if guess and of == "activity" else known[:0]
+    indices = np.concatenate([known, guessed])
     if not len(indices):
         return torch.zeros(0, head.width + 1 + head.outputs).double()
     inputs = head.scaling(examples.inputs(job.model, indices))
-    targets = examples.targets[indices].to(inputs.device)
+    targets = examples.targets[known].to(inputs.device)
     if of == "activity":
-        targets = functional.one_hot(targets, head.outputs)
+        guesses = head.layers(inputs[len(known) :]).argmax(1)
+        targets = functional.one_hot(torch.cat([targets, guesses]), head.outputs)
     else:
         targets = job.model.scores(targets[:, None])
     return torch.cat([inputs, torch.ones_like(inputs[:, :1]), targets], 1).cpu().double()
 
 
 def gram(task: Gram, job: Job) -> Units:
-    design = _design(task.of, job)
+    design = _design(task.of, job, task.guess)
     yield whole(pack_gram(design.T @ design))
 
 

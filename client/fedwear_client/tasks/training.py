@@ -10,7 +10,7 @@ from fedwear_client.tasks.job import Job, Units, whole
 from fedwear_client.tasks.losses import head_losses, pretraining_loss, training
 from fedwear_client.windows import Indices
 from fedwear_common.learning.model import flatten
-from fedwear_common.learning.objectives.loss import Loss
+from fedwear_common.learning.objectives.batch import Loss
 from fedwear_common.tasks import Train
 
 

@@ -3,6 +3,7 @@
 Signals are (windows, time, channels): the layout in which oneDNN needs no copies.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -32,8 +33,7 @@ class TimeConv(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         if input.dtype == self.weight.dtype:
             return self.convolve(input, self.weight, self.bias)
-        output: Tensor = _Brief.apply(input, self.weight.to(input), self.bias.to(input), self)
-        return output
+        return _brief(input, self.weight.to(input), self.bias.to(input), self)
 
     def filters(self, weight: Tensor) -> Tensor:
         return weight.view(self.out_features, 1, self.kernel, -1).permute(0, 3, 1, 2)
@@ -49,8 +49,7 @@ class TimeConv(nn.Linear):
 
     def peaks(self, signal: Tensor, keep: Tensor) -> Tensor:
         """`(self(signal) * keep).amax(1)`, for a stride of 1 and no padding."""
-        peaks: Tensor = _Peaks.apply(signal, self.weight, self.bias, keep, self)
-        return peaks
+        return _peaks(signal, self.weight, self.bias, keep, self)
 
 
 class Depthwise(nn.Conv2d):
@@ -128,3 +127,7 @@ class _Peaks(torch.autograd.Function):
                 per_sample_weights=pulls.flatten()[order],
             ).view_as(signal)
         return of_signal, of_weight.view_as(weight), gradient.float().sum(0), None, None
+
+
+_brief: Callable[..., Tensor] = _Brief.apply
+_peaks: Callable[..., Tensor] = _Peaks.apply

@@ -189,7 +189,7 @@ class Encoder(nn.Sequential):
         apart = every // self.kind.stride
         steps = torch.cat([_through(self._body[:at], p)[:, ::apart] for p in self._pieces(signals)])
         embedded = _through(self._body[at:], steps.flatten(0, 1)[:, None])
-        return embedded.unflatten(0, steps.shape[:2])
+        return embedded.view(*steps.shape[:2], -1)
 
     def _pieces(self, signals: Tensor) -> Sequence[Tensor]:
         count, length, _ = signals.shape
@@ -207,5 +207,5 @@ class Encoder(nn.Sequential):
             ]:
                 signal = _through(first, signals)
                 shape = len(signal), signal.shape[1] - last.kernel + 1, last.out_features
-                return last.peaks(signal, drop.mask(shape, signal)).float().relu()
+                return torch.relu(last.peaks(signal, drop.mask(shape, signal)).float())
         return _through(self._body, signals)

@@ -30,7 +30,7 @@ class Contract(Record):
     sensors: tuple[SensorName, ...] = Field(min_length=1, max_length=len(SENSORS))
     rate: float = Field(ge=10, le=1000)
     window: Samples
-    hop: int = Field(ge=1)
+    hop: int = Field(ge=1, le=MAX_WINDOW)
     classes: tuple[str, ...] = Field(default=(), max_length=200)
     fatigue: FatigueContract | None = None
 

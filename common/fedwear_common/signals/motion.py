@@ -65,11 +65,14 @@ def acceleration(acc: Tensor, rate: float, *, rich: bool) -> list[Tensor]:
     bands = power.flatten(1) ** 0.25
     vigour = bands.mean(1, keepdim=True)
     stillness = torch.sigmoid((0.15 - vigour) * 40)
-    compact = [0.75 * stillness * down[:, 0].abs(), bands - vigour, vigour, skew[:, 0]]
+    # Large only while an axis is all but vertical, so that a linear head can take a half-way tilt
+    # for another posture.
+    posture = 0.75 * stillness * down[:, 0] ** 8
+    compact = [posture, bands - vigour, vigour, skew[:, 0]]
     if not rich:
         return compact
     return [
-        compact[0],
+        posture,
         down.abs(),
         bands,
         spread.sqrt(),

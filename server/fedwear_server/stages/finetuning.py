@@ -1,7 +1,7 @@
 """Training the encoder together with its heads."""
 
 from fedwear_common.errors import InputError
-from fedwear_common.learning.model import Snapshot
+from fedwear_common.learning.model import Snapshot, assign, flatten
 from fedwear_common.tasks import Goal, Train
 from fedwear_server.design import Design
 from fedwear_server.rounds import Rounds
@@ -55,6 +55,8 @@ def finetuning_steps(design: Design) -> list[Step]:
         if "activity" in tasks and not deep.architecture.hidden:
             steps += head_steps(design, "activity", "finetune")
         steps += [averaging_step(design, "finetune", train), reshape_step("finetune", spec)]
+        if settings.pretrain.rounds or (design.initial and not design.teacher):
+            steps.append(Step("finetune", _blend, cost=0))
         steps += [step for task in every for step in head_steps(design, task, "refit")]
     else:
         steps += [
@@ -69,6 +71,15 @@ def finetuning_steps(design: Design) -> list[Step]:
 
 def _keep_linear(rounds: Rounds) -> None:
     rounds.state = rounds.state.but(linear=Snapshot.of(rounds.model))
+
+
+def _blend(rounds: Rounds) -> None:
+    """Wortsman et al. 2022. Fine-tuning fits the labelled people's ways of moving; weights between
+    its and the pretrained ones hold up better for other people."""
+    assert rounds.state.linear is not None
+    tuned = rounds.model.trainable(["encoder"])
+    pretrained = rounds.state.linear.model().trainable(["encoder"])
+    assign(tuned, flatten(tuned).lerp(flatten(pretrained), rounds.settings.finetune.blend))
 
 
 def _choose(rounds: Rounds) -> None:

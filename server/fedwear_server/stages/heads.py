@@ -4,13 +4,15 @@ from functools import partial
 from itertools import product
 
 import torch
+from torch import Tensor
 
 from fedwear_common.errors import InputError
-from fedwear_common.learning.model import assign, flatten
+from fedwear_common.learning.model import Model, assign, flatten
 from fedwear_common.learning.ridge import solve_ridge, unpack_gram
 from fedwear_common.settings import TaskName
 from fedwear_common.tasks import Goal, Gram, LabelCounts, LeaveOut, Train
 from fedwear_server.design import Design
+from fedwear_server.federation import Total
 from fedwear_server.rounds import Rounds
 from fedwear_server.stages.averaging import averaging_step
 from fedwear_server.stages.descent import descent_step
@@ -19,6 +21,8 @@ from fedwear_server.stages.step import Step
 
 # Least squares answers near 0 or 1. This turns such answers into logits of usable confidence.
 _SHARPNESS = 8.0
+# Labelled windows for each of a head's inputs. With more, its own guesses cost it accuracy.
+_SCARCE = 3
 # From all but predicting the mean to all but no shrinkage, so that a tie goes to the cautious one.
 _PENALTIES = tuple(product((1e6, 100.0, 10.0, 1.0), (1e6, 30.0, 3.0, 0.3, 0.03, 0.003)))
 
@@ -55,24 +59,39 @@ def _keep_each_class(rounds: Rounds) -> None:
         rounds.state = rounds.state.but(anchors=tuple(everyone[: 2 * anchors or 1]))
 
 
-def _solve(stage: str, task: TaskName, rounds: Rounds) -> None:
-    model, head, asked = rounds.model, rounds.model.heads[task], Gram(of=task)
+def _gram(stage: str, asked: Gram, rounds: Rounds) -> tuple[Total, Tensor]:
     total = rounds.census(stage, asked)
     assert total is not None
-    gram = unpack_gram(total.vector, asked.side(model))
-    if gram[head.width, head.width] < 0.5:
+    rounds.record(stage, asked.guess, total)
+    return total, unpack_gram(total.vector, asked.side(rounds.model))
+
+
+def _fit(model: Model, task: TaskName, gram: Tensor, penalty: tuple[float, float]) -> None:
+    solution = solve_ridge(gram, model.heads[task].width, model.width, penalty)
+    solution *= _SHARPNESS if task == "activity" else 1
+    assign(model.trainable([task]), flatten([solution[:-1].T, solution[-1]]))
+
+
+def _solve(stage: str, task: TaskName, rounds: Rounds) -> None:
+    model, linear, width = rounds.model, rounds.settings.linear, rounds.model.heads[task].width
+    total, gram = _gram(stage, Gram(of=task), rounds)
+    labelled = float(gram[width, width])
+    if labelled < 0.5:
         raise InputError(
             f"No training subject has a window labelled with {task}. Check the labels with "
             "`fedwear data check`, shorten the window, or change data.tasks."
         )
-    penalty = rounds.settings.linear.ridge, rounds.settings.linear.ridge
+    penalty = linear.ridge, linear.ridge
     if task == "fatigue":
         # Windows share their recording's score, so only other subjects show what generalises.
         trial = LeaveOut(gram=total.vector.numpy().astype("<f8").tobytes(), penalties=_PENALTIES)
         errors = rounds.census(stage, trial, among=total.subjects)
         assert errors is not None
         penalty = _PENALTIES[int(errors.vector.argmin())]
-    solution = solve_ridge(gram, head.width, model.width, penalty)
-    solution *= _SHARPNESS if task == "activity" else 1
-    assign(model.trainable([task]), flatten([solution[:-1].T, solution[-1]]))
-    rounds.record(stage, 0, total)
+    _fit(model, task, gram, penalty)
+    if task == "activity" and labelled < _SCARCE * width:
+        for guess in range(1, linear.self_training + 1):
+            _, gram = _gram(stage, Gram(of=task, guess=guess), rounds)
+            if gram[width, width] < labelled + 0.5:  # Every window has a label.
+                return
+            _fit(model, task, gram, penalty)

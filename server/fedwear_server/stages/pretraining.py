@@ -19,6 +19,7 @@ def pretraining_steps(design: Design) -> list[Step]:
         parts=("encoder", "projection"),
         views=settings.views,
         temperature=settings.temperature,
+        neighbours=settings.neighbours,
         teacher=Snapshot.of(design.teacher) if design.teacher else None,
     )
     if design.private:

@@ -10,14 +10,15 @@ from fedwear_simulation.datasets.catalogue import open_dataset
 from fedwear_simulation.hosts.parcel import Parcel, Receipt
 from fedwear_simulation.hosts.population import Population
 
-_WARM_DEVICES = 128
+_FEWEST_WARM, _MOST_WARM = 128, 768  # Each may hold a file open, and 1,024 is a usual limit.
 
 
 @lru_cache(maxsize=1)
 def _devices(packed: bytes) -> Callable[[str], Device]:
     population = Population.unpack(packed)
     dataset = open_dataset(population.data)
-    return lru_cache(_WARM_DEVICES)(partial(population.device, dataset, population.roster(dataset)))
+    warm = min(max(population.policy.smallest_cohort, _FEWEST_WARM), _MOST_WARM)
+    return lru_cache(warm)(partial(population.device, dataset, population.roster(dataset)))
 
 
 _order = lru_cache(maxsize=1)(Order.unpack)

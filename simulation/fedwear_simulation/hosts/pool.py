@@ -15,7 +15,8 @@ from typing import Self, cast
 
 from fedwear_common.errors import StudyError
 from fedwear_common.messages import Response, combine
-from fedwear_simulation.hosts.parcel import Parcel, Receipt
+from fedwear_simulation.hosts.parcel import LocalLink, Parcel, Receipt
+from fedwear_simulation.hosts.population import Population
 
 _MOST_WORKERS = 32
 _ENVIRONMENT = {
@@ -62,6 +63,9 @@ class Pool:
             connection.close()
             process.kill()
             process.wait()
+
+    def link(self, population: Population) -> LocalLink:
+        return LocalLink(self, population.pack())
 
     def __call__(self, parcel: Parcel) -> Receipt:
         states: dict[str, bytes] = {}

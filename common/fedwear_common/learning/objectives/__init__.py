@@ -3,13 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from torch import Tensor
-
 from fedwear_common.learning.model import Model
 from fedwear_common.learning.objectives import distil, masked, simclr, transformations
-from fedwear_common.learning.objectives.loss import Loss
+from fedwear_common.learning.objectives.batch import Batch, Loss
 from fedwear_common.settings import ObjectiveName
-from fedwear_common.signals.views import Augmenter
 from fedwear_common.tasks import Goal
 
 Widths = tuple[int, ...]
@@ -19,7 +16,7 @@ Widths = tuple[int, ...]
 class Objective:
     """`projection` shapes the layers on the embedding, given the widths of `model.projection`."""
 
-    loss: Callable[[Model, Tensor, Augmenter, Goal], Loss]
+    loss: Callable[[Model, Batch, Goal], Loss]
     projection: Callable[[Model, Goal, Widths], Widths] = lambda model, goal, widths: widths
 
 

@@ -3,12 +3,10 @@
 from functools import lru_cache
 
 import torch
-from torch import Tensor
 from torch.nn import functional
 
 from fedwear_common.learning.model import Model, Snapshot
-from fedwear_common.learning.objectives.loss import Loss, spread
-from fedwear_common.signals.views import Augmenter
+from fedwear_common.learning.objectives.batch import Batch, Loss, spread
 from fedwear_common.tasks import Goal
 
 
@@ -23,8 +21,9 @@ def projection(model: Model, goal: Goal, widths: tuple[int, ...]) -> tuple[int, 
     return (_teacher(goal.teacher, torch.device("cpu")).width,)
 
 
-def loss(model: Model, windows: Tensor, augment: Augmenter, goal: Goal) -> Loss:
-    teacher, view = _teacher(goal.teacher, windows.device), augment(model.scaling(windows))
+def loss(model: Model, batch: Batch, goal: Goal) -> Loss:
+    view = batch.augment(model.scaling(batch.windows))
+    teacher = _teacher(goal.teacher, view.device)
     target, projections = teacher.encoder(view), model.projection(model.encoder(view))
     if head := next(iter(teacher.heads.values()), None):  # In the units that its head works in.
         own = slice(teacher.width)

@@ -4,11 +4,9 @@ from math import ceil
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from fedwear_common.learning.model import Model
-from fedwear_common.learning.objectives.loss import Loss, spread
-from fedwear_common.signals.views import Augmenter
+from fedwear_common.learning.objectives.batch import Batch, Loss, spread
 from fedwear_common.tasks import Goal
 
 _SPAN = 8  # Samples that are hidden together. A lone one could be interpolated.
@@ -19,13 +17,13 @@ def projection(model: Model, goal: Goal, widths: tuple[int, ...]) -> tuple[int, 
     return *widths[:1], _PATCH * model.encoder.channels
 
 
-def loss(model: Model, windows: Tensor, augment: Augmenter, goal: Goal) -> Loss:
+def loss(model: Model, batch: Batch, goal: Goal) -> Loss:
     """Hides `views.mask` of the signals that the first convolution sees, and at least one span."""
     encoder = model.encoder
-    signals = encoder.signals(augment(model.scaling(windows)))
+    signals = encoder.signals(batch.augment(model.scaling(batch.windows)))
     count, length, _ = signals.shape
     spans = ceil(length / _SPAN)
-    ranks = augment.rng.random((count, spans)).argsort(1)
+    ranks = batch.augment.rng.random((count, spans)).argsort(1)
     chosen = (ranks < max(1, round(goal.views.mask * spans))).repeat(_SPAN, 1)[:, :length]
     hidden = torch.from_numpy(chosen).to(signals)[..., None]
 

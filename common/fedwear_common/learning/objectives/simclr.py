@@ -1,12 +1,11 @@
-"""SimCLR (Chen et al. 2020): two views of a window agree, and differ from other windows' views."""
+"""SimCLR (Chen et al. 2020): views of a window and of its neighbour agree, and others differ."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from fedwear_common.learning.model import Model
-from fedwear_common.learning.objectives.loss import Loss, spread
-from fedwear_common.signals.views import Augmenter
+from fedwear_common.learning.objectives.batch import Batch, Loss, spread
 from fedwear_common.tasks import Goal
 
 
@@ -18,6 +17,7 @@ def nt_xent(projections: Tensor, temperature: float) -> Tensor:
     return functional.cross_entropy(similarity, partner)
 
 
-def loss(model: Model, windows: Tensor, augment: Augmenter, goal: Goal) -> Loss:
-    projections = model.projection(model.embed(windows.repeat(2, 1, 1), augment))
+def loss(model: Model, batch: Batch, goal: Goal) -> Loss:
+    pairs = torch.cat([batch.windows, batch.neighbours])
+    projections = model.projection(model.embed(pairs, batch.augment))
     return Loss(nt_xent(projections, goal.temperature), spread(projections))

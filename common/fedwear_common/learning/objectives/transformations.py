@@ -4,12 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import Tensor
 from torch.nn import functional
 
 from fedwear_common.learning.model import Model
-from fedwear_common.learning.objectives.loss import Loss, spread
-from fedwear_common.signals.views import Augmenter
+from fedwear_common.learning.objectives.batch import Batch, Loss, spread
 from fedwear_common.tasks import Goal
 
 
@@ -17,9 +15,9 @@ def projection(model: Model, goal: Goal, widths: tuple[int, ...]) -> tuple[int, 
     return *widths[:1], len(goal.views.apply)
 
 
-def loss(model: Model, windows: Tensor, augment: Augmenter, goal: Goal) -> Loss:
+def loss(model: Model, batch: Batch, goal: Goal) -> Loss:
     """Each view has its own yes-or-no output. Each window draws one view, or none."""
-    names = goal.views.apply
+    windows, augment, names = batch.windows, batch.augment, goal.views.apply
     drawn, embedded = np.sort(augment.rng.integers(len(names) + 1, size=len(windows))), []
     shuffled = windows[augment.rng.permutation(len(windows))]
     for index in np.unique(drawn):  # Apart, since some views change a window's length.

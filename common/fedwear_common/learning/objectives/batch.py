@@ -1,9 +1,21 @@
-"""What an objective gives back."""
+"""What an objective is given, and what it gives back."""
 
 from dataclasses import dataclass
 
 from torch import Tensor
 from torch.nn import functional
+
+from fedwear_common.signals.views import Augmenter
+
+
+@dataclass(frozen=True)
+class Batch:
+    """(windows, time, channels) in physical units. `neighbours` has, for each window, one from
+    about the same time, which may be the window itself."""
+
+    windows: Tensor
+    neighbours: Tensor
+    augment: Augmenter
 
 
 @dataclass(frozen=True)
