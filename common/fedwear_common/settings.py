@@ -111,7 +111,6 @@ class Pretraining(Training):
     temperature: Positive = 0.3
     neighbours: Reach = 3
     rounds: Rounds = 30
-    rate: Positive = 4e-3
     batch: int = Field(default=64, ge=2, le=8192)
 
 
