@@ -1,19 +1,22 @@
-"""Views a second in local SimCLR training, beside the paper's encoder in stock PyTorch.
+"""Local SimCLR training, beside stock PyTorch and the processor's rate of matrix products.
 
-    python benchmarks/local_training.py
+    OPENBLAS_NUM_THREADS=1 python benchmarks/local_training.py
 
 Everything runs on one core. fedwear's figures are whole answers of a device: unpacking the
-instruction, cutting batches, views, training and encoding the update.
+instruction, cutting batches, views, training and encoding the update. Only the products that are
+really computed count towards GFLOP/s.
 """
 
 import argparse
 import time
 from functools import partial
+from itertools import product
 from pathlib import Path
 from statistics import median
+from timeit import repeat
 
 import torch
-from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
 
 from fedwear_client.device import Device
 from fedwear_client.ledger import Ledger
@@ -21,40 +24,48 @@ from fedwear_client.policy import Policy
 from fedwear_common.instruction import Instruction
 from fedwear_common.layers import resolve
 from fedwear_common.learning.model import Model
-from fedwear_common.learning.objectives.simclr import nt_xent
 from fedwear_common.learning.spec import Contract, ModelSpec
 from fedwear_common.messages import Request
 from fedwear_common.tasks import Goal, Train
 from fedwear_simulation.datasets.catalogue import open_dataset
+from peers.stock_torch import SimCLR
 
 WINDOW, BATCH, STEPS = 400, 64, 4
 
 
 def stock():
-    """The published network on views made in advance, so that it is charged for no augmentation."""
-    layers, channels = [], 3
-    for filters, kernel in (32, 24), (64, 16), (96, 8):
-        layers += [nn.Conv1d(channels, filters, kernel), nn.ReLU(), nn.Dropout(0.1)]
-        channels = filters
-    layers += [nn.AdaptiveMaxPool1d(1), nn.Flatten(), nn.Linear(96, 256), nn.ReLU()]
-    network = nn.Sequential(*layers, nn.Linear(256, 128), nn.ReLU(), nn.Linear(128, 50))
-    optimiser, views = torch.optim.SGD(network.parameters(), 0.1), torch.randn(2 * BATCH, 3, WINDOW)
+    network, windows = SimCLR("paper"), torch.randn(BATCH, 3, WINDOW)
+    optimiser = torch.optim.SGD(network.parameters(), 0.1)
 
     def train():
         for _ in range(STEPS):
             optimiser.zero_grad()
-            nt_xent(network(views), 0.1).backward()
+            network.loss(windows).backward()
             optimiser.step()
         return 2 * BATCH * STEPS
 
     return train
 
 
-def ours(recipe):
-    settings = resolve({"recipe": recipe, "pretrain.batch": BATCH, "pretrain.steps": STEPS})
+def product_rates():
+    """GFLOP/s on large square matrices. For float32, the faster of torch's and numpy's."""
+
+    def rate(square):
+        fastest = min(repeat(lambda: square @ square, timer=time.process_time, number=1, repeat=20))
+        return 2 * len(square) ** 3 / fastest / 1e9
+
+    square = torch.randn(1024, 1024)
+    full = max(rate(square), rate(square.numpy()))
+    return {"full": full, "mixed": max(full, rate(square.bfloat16()))}
+
+
+def ours(recipe, precision):
+    work = {"pretrain.batch": BATCH, "pretrain.steps": STEPS, "pretrain.precision": precision}
+    settings = resolve({"recipe": recipe} | work)
     contract = Contract(sensors=("acc",), rate=50, window=WINDOW, hop=100)
     model = Model.initial(ModelSpec(contract=contract, architecture=settings.model), 0)
-    goal = Goal(objective="simclr", parts=("encoder", "projection"), views=settings.pretrain.views)
+    views = {"views": settings.pretrain.views, "neighbours": settings.pretrain.neighbours}
+    goal = Goal(objective="simclr", parts=("encoder", "projection"), **views)
     instruction = Instruction(
         stage="pretrain",
         cohort=("1",),
@@ -84,20 +95,24 @@ def main():
     parser.add_argument("--repeats", type=int, default=7)
     repeats = parser.parse_args().repeats
     torch.set_num_threads(1)
-    trainers = {
-        "paper's encoder, stock PyTorch": stock(),
-        "paper's encoder, fedwear": ours("paper"),
-        "default encoder, fedwear": ours("fast"),
-    }
+    trainers = {("stock PyTorch", "paper", "full"): stock()}
+    for recipe, precision in product(("paper", "fast"), ("full", "mixed")):
+        trainers["fedwear", recipe, precision] = ours(recipe, precision)
     rates = {name: [] for name in trainers}
     for _ in range(repeats + 1):
         for name, train in trainers.items():
             start = time.process_time()
             rates[name].append(train() / (time.process_time() - start))
     base = median(next(iter(rates.values()))[1:])
+    peaks = product_rates()
+    print("Matrix products:", ", ".join(f"{name} {r:.0f} GFLOP/s" for name, r in peaks.items()))
     for name, measured in rates.items():
+        with FlopCounterMode(display=False) as counter:
+            views = trainers[name]()
         rate = median(measured[1:])
-        print(f"{name:32} {rate:7.0f} views/s  {rate / base:5.1f}x")
+        flops = rate * counter.get_total_flops() / views / 1e9
+        share = f"{flops:.0f} GFLOP/s, {flops / peaks[name[2]]:.0%}"
+        print(*name, f"{rate:.0f} views/s, {rate / base:.1f}x", share, sep=" | ")
 
 
 if __name__ == "__main__":
