@@ -42,6 +42,7 @@ COMMANDS = {
     "predict run": "predict run person.csv",
     "predict bundle": "predict bundle person.csv",
     "personalize": "personalize run person.csv --out personal",
+    "sweep": "sweep --data study --out sweep --views noise,rotation --set pretrain.rounds=1",
     "audit": "audit",
 }
 FUNCTIONS = {

@@ -8,11 +8,12 @@ from functools import cache
 from pathlib import Path
 from typing import Self
 
-from fedwear_common.errors import Refusal
+from fedwear_common.errors import InputError, Refusal
 from fedwear_common.privacy.accounting import Guarantee, epsilon
 from fedwear_common.privacy.events import Event, merge
 from fedwear_common.stored import MIB, cause, require_file
 
+LEDGER_FILE = "ledger.sqlite"
 _APPLICATION = int.from_bytes(b"fedw")
 _FORMAT = 1
 _LARGEST_FILE, _LARGEST_ROW = 256 * MIB, 1 << 16  # The file holds over half a million charges.
@@ -70,6 +71,13 @@ class Ledger:
     def events(self) -> tuple[Event, ...]:
         with self._locked() as (_, spent):
             return spent
+
+    def checked(self, remedy: str) -> tuple[Event, ...]:
+        """Its events, for a command: there, damage is bad input and not a device's refusal."""
+        try:
+            return self.events()
+        except Refusal as refusal:
+            raise InputError(f"{refusal}. {remedy}") from refusal
 
     def charge(self, event: Event, guarantee: Guarantee, budget: float, ahead: int = 1) -> None:
         """Records the event, or refuses if it would take the spend past the budget.

@@ -17,6 +17,8 @@ from fedwear_common.storage import write_atomically
 from fedwear_common.stored import MIB, read_toml, reading
 from fedwear_common.tasks import Evaluate, Gradient, Moments
 
+POLICY_FILE = "policy.toml"
+
 
 class Policy(Record):
     """`epsilon` is the device's lifetime budget, and binds only while `private` is true.

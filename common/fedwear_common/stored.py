@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from fedwear_common.errors import InputError
 
 MIB = 1 << 20
+SECRET_BYTES = 32
 _DEEPEST_KEY = 16
 # tomllib needs time and memory in the square of a dotted key's parts.
 _DEEP_KEY = re.compile(
@@ -53,6 +54,13 @@ def cause(error: BaseException) -> str:
         first = error.errors(include_input=False)[0]
         text = ": ".join(filter(None, [".".join(map(str, first["loc"]))[:80], first["msg"]]))
     return "".join(filter(str.isprintable, " ".join(text[:200].split()))).rstrip(".")
+
+
+def read_secret(path: Path, remedy: str) -> bytes:
+    with reading(path, MIB, remedy):
+        if len(secret := path.read_bytes()) != SECRET_BYTES:
+            raise ValueError(f"it is not {SECRET_BYTES} bytes long")
+        return secret
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -8,19 +8,17 @@ from urllib.parse import unquote
 
 from rich.console import Group, RenderableType
 
-from fedwear_client.ledger import Ledger
-from fedwear_client.policy import Policy
-from fedwear_common.errors import InputError, Refusal
+from fedwear_client.ledger import LEDGER_FILE, Ledger
+from fedwear_client.policy import POLICY_FILE, Policy
+from fedwear_common.errors import InputError
 from fedwear_common.privacy.accounting import Guarantee, epsilon
 from fedwear_common.privacy.events import Event
 from fedwear_server.checkpoint import CHECKPOINT_FILE
 from fedwear_server.presentation import wording
 from fedwear_server.presentation.console import drawn, line
 from fedwear_server.presentation.privacy import people_table, stage_table, view_table
-from fedwear_server.run_folder import CONFIG_FILE, Config, fold_folder, study_folder
+from fedwear_server.run_folder import CONFIG_FILE, DEVICES_FOLDER, Config, fold_folder, study_folder
 from fedwear_server.statement import PRIVACY_FILE, Events, Statement
-
-_POLICY_FILE, _LEDGER_FILE, _DEVICES = "policy.toml", "ledger.sqlite", "devices"
 
 
 class Account(Statement):
@@ -39,8 +37,8 @@ def account(path: Path) -> Account:
         return _finished(path / PRIVACY_FILE)
     if (path / CONFIG_FILE).exists():
         return _unfinished(path)
-    if (path / _POLICY_FILE).exists() or (path / _LEDGER_FILE).exists():
-        return _device(path / _LEDGER_FILE)
+    if (path / POLICY_FILE).exists() or (path / LEDGER_FILE).exists():
+        return _device(path / LEDGER_FILE)
     cause = "it holds no run and no ledger" if path.exists() else "it does not exist"
     raise InputError(f"{path}: {cause}. Name a run folder, a device's folder or a ledger file.")
 
@@ -76,14 +74,14 @@ def _unfinished(run: Path) -> Account:
     guarantee, models = Guarantee(privacy.unit, privacy.trust, privacy.delta, window), []
     for index, split in enumerate(splits):
         folder = study_folder(run, index, len(splits))
-        ledgers = {unquote(file.stem): file for file in (folder / _DEVICES).glob("*.sqlite")}
+        ledgers = {unquote(file.stem): file for file in (folder / DEVICES_FOLDER).glob("*.sqlite")}
         if ledgers or (folder / CHECKPOINT_FILE).exists():
             if missing := [name for name in split.train if name not in ledgers]:
                 raise InputError(
-                    f"{folder / _DEVICES}: it has no ledger of subject {missing[0]!r}. Restore "
-                    "it, or in a deployment, run this command on that device's folder."
+                    f"{folder / DEVICES_FOLDER}: it has no ledger of subject {missing[0]!r}. "
+                    "Restore it, or in a deployment, run this command on that device's folder."
                 )
-            guarantee = Policy.read(folder / _DEVICES / _POLICY_FILE).guarantee
+            guarantee = Policy.read(folder / DEVICES_FOLDER / POLICY_FILE).guarantee
         models.append({name: _events(ledgers[name]) for name in split.train if ledgers})
     notes = ("This run has not finished. These figures are from its devices' ledgers so far.",)
     blank = blank.but(budget=privacy.epsilon, colluders=privacy.colluders, notes=notes)
@@ -91,7 +89,7 @@ def _unfinished(run: Path) -> Account:
 
 
 def _device(ledger: Path) -> Account:
-    events, beside = _events(ledger), ledger.with_name(_POLICY_FILE)
+    events, beside = _events(ledger), ledger.with_name(POLICY_FILE)
     model, blank = [{unquote(ledger.stem): events}], Account(kind="device")
     if not beside.exists():
         usual = Policy()
@@ -100,7 +98,7 @@ def _device(ledger: Path) -> Account:
             usual = usual.but(
                 unit=last.unit, trust=last.trust, segment_seconds=last.segment_seconds
             )
-        note = f"No {_POLICY_FILE} lies beside it, so it is priced in its own unit and trust."
+        note = f"No {POLICY_FILE} lies beside it, so it is priced in its own unit and trust."
         return _priced(blank.but(notes=(note,)), model, usual.guarantee, ledger)
     policy, notes = Policy.read(beside), []
     priced = _priced(blank, model, policy.guarantee, ledger) if policy.private or events else blank
@@ -122,10 +120,7 @@ def _device(ledger: Path) -> Account:
 
 
 def _events(ledger: Path) -> tuple[Event, ...]:
-    try:
-        return Ledger(ledger).events()
-    except Refusal as refusal:
-        raise InputError(f"{refusal}. Name a device's ledger, in a writable folder.") from refusal
+    return Ledger(ledger).checked("Name a device's ledger, in a writable folder.")
 
 
 def _priced(blank: Account, models: Sequence[Events], guarantee: Guarantee, path: Path) -> Account:

@@ -120,7 +120,8 @@ def run(
     from fedwear_server.deployment.federation import Patience
     from fedwear_server.deployment.folder import ServerFolder
     from fedwear_server.planning import fresh_folder
-    from fedwear_server.presentation.terminal import TerminalProgress, summary
+    from fedwear_server.presentation.summary import summary
+    from fedwear_server.presentation.terminal import TerminalProgress
     from fedwear_server.run_folder import CONFIG_FILE
 
     keep_loopback_direct()

@@ -8,6 +8,7 @@ from fedwear_common.threads import one_thread
 from fedwear_server.design import Design
 from fedwear_server.federation import Federation
 from fedwear_server.planning import keep_initial
+from fedwear_server.presentation.wording import deployed
 from fedwear_server.progress import Progress
 from fedwear_server.results import Results
 from fedwear_server.run_folder import Config, study_folder
@@ -27,6 +28,8 @@ def run_studies(
     for index, study in enumerate(studies):
         design, own_config, title = study.design, config, config.origin.data
         own = study_folder(folder, index, len(studies))
+        if deployed(config):
+            title = f"{len(design.split.train)} of {title}"
         if len(studies) > 1:
             title = f"{title}, fold {index + 1} of {len(studies)}"
             data = design.settings.data.but(folds=None, test_subjects=design.split.test)

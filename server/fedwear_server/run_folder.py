@@ -22,6 +22,7 @@ from fedwear_server.split import Split
 
 CONFIG_FILE, METRICS_FILE = "config.toml", "metrics.json"
 HISTORY_FILE, REPORT_FILE = "history.csv", "report.html"
+DEVICES_FOLDER = "devices"  # Of a private simulation: a ledger for each training subject.
 
 
 def versions() -> dict[str, str]:
@@ -105,9 +106,9 @@ def check_unused(folder: Path) -> None:
 
 @contextmanager
 def claimed(folder: Path) -> Iterator[None]:
-    """Makes the folder, and keeps other runs out of it. The lock dies with the process."""
+    """Makes the folder, for its owner alone since it holds people's scores, and locks it."""
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"{folder}: {error.strerror}. Choose another --out.") from error
     with exclusive(folder, f"{folder}: another run is using it. Wait for that one."):

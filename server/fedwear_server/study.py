@@ -12,9 +12,10 @@ from fedwear_server.checkpoint import Charge, Checkpoint, Pooled, Row
 from fedwear_server.design import Design
 from fedwear_server.federation import Federation
 from fedwear_server.progress import Phase, Progress
+from fedwear_server.provenance import provenance
 from fedwear_server.rounds import Rounds
 from fedwear_server.scores import Tallies
-from fedwear_server.spending import noises, plan_budget, provenance
+from fedwear_server.spending import noises, plan_budget
 from fedwear_server.stages.evaluation import evaluate
 from fedwear_server.stages.finetuning import finetuning_steps
 from fedwear_server.stages.heads import head_steps, label_steps

@@ -1,26 +1,24 @@
 """A simulated run, from what the user asked for to its results, over any way of hosting."""
 
 import os
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from fedwear_common.messages import Link
+from fedwear_common.names import natural
 from fedwear_common.recipes import Layer
+from fedwear_common.settings import Settings
+from fedwear_common.signals.sensors import Preparation
 from fedwear_server.design import Design
 from fedwear_server.federation import Federation
 from fedwear_server.planning import check_same, design_for, open_run
 from fedwear_server.progress import Progress
 from fedwear_server.results import Results
 from fedwear_server.run import run_studies
-from fedwear_server.run_folder import (
-    Config,
-    Origin,
-    check_unused,
-    claimed,
-    versions,
-)
+from fedwear_server.run_folder import Config, Origin, check_unused, claimed, versions
 from fedwear_server.split import splits
 from fedwear_server.study import Study
 from fedwear_simulation.datasets.catalogue import open_dataset
@@ -56,10 +54,7 @@ class Simulation:
             Study(design_for(fill_in(settings, dataset, split.train), made, fold))
             for fold, split in enumerate(made)
         ]
-
-        if len(studies) == 1:
-            settings = studies[0].design.settings
-        settings = settings.but(data=settings.data.but(source=dataset.location))
+        settings = _agreed(settings, [study.design.settings for study in studies])
         origin = Origin(
             data=dataset.name,
             synthetic=dataset.synthetic,
@@ -77,13 +72,32 @@ class Simulation:
             population = Population.set_up(self.dataset, design, folder)
             return Federation(link_to(population), population.roster(self.dataset))
 
-        for design in (study.design for study in self.studies):
-            contract, split = design.spec.contract, design.split
-            segments = design.private and design.settings.privacy.unit == "segment"
-            read_everyone(self.dataset, split.train, contract.preparation(segments=segments))
-            read_everyone(self.dataset, split.test + split.validation, contract.preparation())
+        for preparation, subjects in _readings(study.design for study in self.studies).items():
+            read_everyone(self.dataset, sorted(subjects, key=natural), preparation)
         with claimed(self.folder):
             if not self.resume:
                 check_unused(self.folder)
             self.config.write(self.folder)
             return run_studies(self.studies, self.config, self.folder, connect, progress)
+
+
+def _agreed(asked: Settings, folds: Sequence[Settings]) -> Settings:
+    """What every fold filled in alike. The rest stays as asked, so a resume fills it in again."""
+    first = folds[0]
+    differing = {
+        name: getattr(asked.data, name)
+        for name, value in first.data
+        if any(getattr(fold.data, name) != value for fold in folds)
+    }
+    return first.but(data=first.data.but(**differing))
+
+
+def _readings(designs: Iterable[Design]) -> dict[Preparation, set[str]]:
+    """Whose recordings the studies will load, for each way of preparing them."""
+    subjects: defaultdict[Preparation, set[str]] = defaultdict(set)
+    for design in designs:
+        contract, split = design.spec.contract, design.split
+        segments = design.private and design.settings.privacy.unit == "segment"
+        subjects[contract.preparation(segments=segments)].update(split.train)
+        subjects[contract.preparation()].update(split.test, split.validation)
+    return subjects

@@ -41,7 +41,8 @@ def fill_in(settings: Settings, dataset: Dataset, train: Sequence[str]) -> Setti
     if settings.privacy.epsilon:
         if settings.privacy.unit == "segment" and data.tasks is None and classes:
             found["fatigue"] = False
-        _require_public(settings, found, window)
+        _require_public(data.tasks, found, window)
+        window = window or _USUAL_WINDOW
     elif not usual.classes:
         preparation = Preparation(sensors=sensors, rate=data.rate)
         read_everyone(dataset, train, preparation)
@@ -93,19 +94,25 @@ def _sensors(
 
 
 def _require_public(
-    settings: Settings, found: dict[TaskName, object], window: float | None
+    tasks: Sequence[TaskName] | None, found: dict[TaskName, object], window: float | None
 ) -> None:
-    tasks = settings.data.tasks
-    remedies = {"activity": "data.classes=walk,sit,...", "fatigue": "fatigue.range=[0,10]"}
-    needed = [] if window else ["data.window=SECONDS"]
-    if tasks is None and not any(found.values()):
-        needed.append(f"{' or '.join(remedies.values())} (or data.tasks=none)")
-    needed += [remedies[task] for task in tasks or () if not found[task]]
-    if needed:
-        raise InputError(
-            "Under DP, the window, the classes and the range of scores may not be read from the "
-            f"data. Add --set {' and --set '.join(needed)}."
-        )
+    """Only activities need a window to be chosen: it has to fit inside the briefest."""
+    needs: dict[TaskName, dict[str, object]] = {
+        "activity": {"data.classes=walk,sit,...": found["activity"], "data.window=SECONDS": window},
+        "fatigue": {'"fatigue.range=[0,10]"': found["fatigue"]},
+    }
+    undecided = tasks is None and not any(found.values())
+    if tasks is None:
+        tasks = [task for task in found if found[task] or undecided]
+    remedies = [
+        f"For {task}, add --set {' --set '.join(missing)}."
+        for task in tasks
+        if (missing := [setting for setting, given in needs[task].items() if not given])
+    ]
+    if undecided:
+        remedies.append("To pretrain without labels, add --set data.tasks=none.")
+    if remedies:
+        raise InputError(f"Under DP, settings may not be read from the data. {' '.join(remedies)}")
 
 
 def _check_scores(low: float, high: float, fatigue: Fatigue, location: str) -> None:

@@ -50,7 +50,8 @@ def test_a_private_study_pools_the_scores_that_stay_on_devices(site):
     study = site.study(
         "dp", "--test-subjects=4,5,6", "--epsilon=8", "--set=privacy.linear.rounds=2"
     )
-    assert "6 of 6 devices have the model" in succeed(*study)
+    said = succeed(*study)
+    assert "Training on 3 of 6 devices" in said and "6 of 6 devices have the model" in said
     metrics, privacy = site.json("dp", "metrics"), site.json("dp", "privacy")
     assert metrics["synthetic"]
     assert metrics["tasks"]["activity"]["per_subject"].keys() == {"4"}

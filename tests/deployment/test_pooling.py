@@ -4,6 +4,9 @@ from types import SimpleNamespace
 import pytest
 
 from fedwear import simulate
+from fedwear_common.errors import StudyError
+from fedwear_common.flower.internals import LARGEST_MESSAGE
+from fedwear_common.privacy.mechanism import Mechanism
 from fedwear_server.deployment.federation import LiveFederation, Patience
 from fedwear_server.federation import Federation, RoundLost
 from fedwear_server.progress import Silent
@@ -24,6 +27,17 @@ def test_a_score_that_came_is_kept_and_only_a_lost_one_is_asked_for_again(monkey
     federation = LiveFederation(nobody, nobody, None, Patience(1, 1, None), Silent())
     assert federation.each(asking(cohort=("a", "b")), None) == {"a": 1}
     assert asked == [("a", "b"), ("b",)]
+
+
+@pytest.mark.parametrize(
+    ("weights", "values"), [(LARGEST_MESSAGE + 1, 1), (1, LARGEST_MESSAGE // 8 + 1)]
+)
+def test_a_round_too_large_for_devices_stops_before_any_is_asked(weights, values):
+    nobody = SimpleNamespace(cards={})
+    federation = LiveFederation(nobody, nobody, None, Patience(1, 1, None), Silent())
+    instruction = asking(cohort=("a", "b", "c")).but(weights=bytes(weights))
+    with pytest.raises(StudyError, match=r"over 32 MB.*smaller model"):
+        federation.sum(instruction, Mechanism(values, 3, None, False))
 
 
 def test_without_noise_a_pooled_score_is_the_mean_of_the_subjects_own(tmp_path, monkeypatch):

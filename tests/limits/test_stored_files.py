@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 import sqlite3
 from contextlib import closing
@@ -27,6 +28,7 @@ READERS = {
     "device/consent.json": "device status device",
     "device/card.json": "server enrol server device/card.json",
     "server/invitation.json": "device approve device server/invitation.json --yes",
+    "server/authority.crt": "server revoke server 1",
     "server/server.json": "server revoke server 1",
     "server/devices.json": "server revoke server 1",
 }
@@ -92,6 +94,15 @@ PARTICULAR = [
     ("bundle/bundle.json", replaced(b'"window": 200', b'"window": 100'), "describes"),
     ("bundle/bundle.json", replaced(b'"jogging",', b""), "describes"),
     ("bundle/fatigue.int8.onnx", false_graph, "damaged"),
+    *(
+        ("private/privacy.json", replaced(key, key + b"9" * 400), "less than or equal")
+        for key in (b'"steps": ', b'"honest": ', b'"segments": ')
+    ),
+    (
+        "private/privacy.json",
+        rewritten(lambda b: re.sub(rb'(multiplier": )[\d.]+', rb"\g<1>1e-300", b)),
+        "greater than",
+    ),
     ("device/ledger.sqlite", rewritten(lambda b: b[:8192] + bytes(4096) + b[12288:]), "malformed"),
     (
         "device/ledger.sqlite",

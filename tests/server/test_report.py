@@ -15,7 +15,7 @@ from fedwear_common.privacy.events import Event, merge
 from fedwear_server.checkpoint import Charge, Row
 from fedwear_server.presentation.board import Outline, board_page
 from fedwear_server.presentation.charts import Axis
-from fedwear_server.presentation.terminal import summary
+from fedwear_server.presentation.summary import summary
 from fedwear_server.results import Results
 from fedwear_server.run_folder import Config, Origin
 from fedwear_server.scores import Confusion, Errors, Tallies

@@ -142,8 +142,9 @@ def test_intervals_in_any_spelling_of_the_recordings_clock(interval, make):
 @pytest.mark.parametrize(
     ("cause", "labels"),
     [
-        ("not those of a label table", "subject,start,activity\ns1,0,a"),
-        ("not those of a label table", "subject,beginn,ende,activity\ns1,0,9,a"),
+        ("no 'activity' column", "subject,start,end,doing\ns1,0,9,a"),
+        ("no 'end' column", "subject,start,activity\ns1,0,a"),
+        ("'beginn' is not understood", "subject,beginn,ende,activity\ns1,0,9,a"),
         ("no 'subject' column", "recording,activity\na,walk"),
         ("none of its subjects", "subject,activity\nAda,walk"),
         ("names the recording 'c'", "subject,recording,activity\ns1,c,walk"),
@@ -159,6 +160,20 @@ def test_doubtful_labels_are_refused(cause, labels, make):
     with pytest.raises(InputError, match=rf"activity_labels\.csv: .*{cause}"):
         folder.layout(["s1"])
         folder.load("s1", ACC)
+
+
+@pytest.mark.parametrize(
+    ("name", "table", "remedy"),
+    [
+        ("Fatigue scores.csv", "who,how much\ns1,3", "rename it fatigue_labels.csv"),
+        ("diary.tsv", "subject\tactivity\ns1\twalk", "rename it activity_labels.tsv"),
+        ("prices.csv", "what,how much\ntea,3", "out of the folder"),
+    ],
+)
+def test_a_table_that_is_no_recording_gets_the_fitting_remedy(name, table, remedy, make):
+    folder = make({"s1.csv": recording(), name: table})
+    with pytest.raises(InputError, match=remedy):
+        folder.layout(folder.subjects)
 
 
 def test_bad_paths_and_subjects_are_refused(make, tmp_path):

@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import pytest
@@ -31,3 +32,15 @@ def test_a_run_resumes_when_the_run_that_it_started_from_has_gone(study, tmp_pat
     for fold in ["fold-1", "fold-2"] if split else [""]:
         assert load_model(moved / fold)[0].weights() == load_model(unbroken / fold)[0].weights()
     study(chosen | {"initial.run": None}, out=moved, resume=True)
+
+
+@pytest.mark.parametrize("size", [20, 10 << 30])
+@pytest.mark.parametrize("name", ["2.sqlite", "secret"])
+def test_a_private_run_does_not_resume_with_a_damaged_device(study, tmp_path, name, size):
+    chosen = {"privacy.epsilon": 8, "pretrain.rounds": None, "finetune.rounds": None}
+    with pytest.raises(KeyboardInterrupt):
+        study(chosen, out=tmp_path, through=stopping)
+    assert (tmp_path / "devices/secret").stat().st_mode & 0o777 == 0o600
+    os.truncate(tmp_path / "devices" / name, size)
+    with pytest.raises(InputError, match=f"devices/{name}: "):
+        study(chosen, out=tmp_path, resume=True)

@@ -8,23 +8,31 @@ from pathlib import Path
 from typing import Self
 
 from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from fedwear_client.device import Device
 from fedwear_client.holdings import Load
-from fedwear_client.ledger import Ledger
-from fedwear_client.policy import Policy
+from fedwear_client.ledger import LEDGER_FILE, Ledger
+from fedwear_client.policy import POLICY_FILE, Policy
 from fedwear_client.recordings.prepared import Prepared
-from fedwear_common.deployment.papers import NAME, Card, Invitation, Paper, private_pem, public_pem
-from fedwear_common.errors import InputError, Refusal
+from fedwear_common.deployment.papers import (
+    NAME,
+    Card,
+    Invitation,
+    Paper,
+    private_pem,
+    public_pem,
+    read_private_key,
+)
+from fedwear_common.errors import InputError
 from fedwear_common.learning.model_file import MODEL_FILE
 from fedwear_common.secure_sum.roster import new_identity, public_identity
 from fedwear_common.settings import TaskName
 from fedwear_common.signals.sensors import Preparation
 from fedwear_common.storage import new_private_folder, write_secret
+from fedwear_common.stored import read_secret
 
 CARD_FILE = "card.json"
-_POLICY, _LEDGER, _CONSENT, _SCORES = "policy.toml", "ledger.sqlite", "consent.json", "scores.json"
+_CONSENT, _SCORES = "consent.json", "scores.json"
 _NODE_KEY, _IDENTITY, _CACHE = "node.key", "identity.key", "cache"
 _MOST_CACHED = 4
 
@@ -67,14 +75,14 @@ class DeviceFolder:
             public = public_pem(node_key.public_key())
             card = Card(name=name, node_key=public, identity=public_identity(identity).hex())
             card.write(draft / CARD_FILE)
-            policy.write(draft / _POLICY)
-            Ledger.create(draft / _LEDGER)
+            policy.write(draft / POLICY_FILE)
+            Ledger.create(draft / LEDGER_FILE)
             Consent(at=datetime.now(UTC), data=data, policy=policy).write(draft / _CONSENT)
         return cls(path)
 
     @property
     def ledger(self) -> Ledger:
-        return Ledger(self.path / _LEDGER)
+        return Ledger(self.path / LEDGER_FILE)
 
     @property
     def cache(self) -> Path:
@@ -93,7 +101,7 @@ class DeviceFolder:
 
     def policy(self) -> Policy:
         """As the file stands, which the owner may not have agreed to yet."""
-        return Policy.read(self.path / _POLICY)
+        return Policy.read(self.path / POLICY_FILE)
 
     def consent(self) -> Consent:
         return Consent.read(self.path / _CONSENT)
@@ -106,7 +114,7 @@ class DeviceFolder:
     def stamp(self) -> tuple[int, ...]:
         """Changes when the owner changes their mind. An editor may move a file away to save it."""
         try:
-            return tuple((self.path / name).stat().st_mtime_ns for name in (_CONSENT, _POLICY))
+            return tuple((self.path / name).stat().st_mtime_ns for name in (_CONSENT, POLICY_FILE))
         except OSError:
             return ()
 
@@ -114,22 +122,12 @@ class DeviceFolder:
         self.consent().but(at=datetime.now(UTC), **changes).write(self.path / _CONSENT)
 
     def keys(self) -> tuple[ec.EllipticCurvePrivateKey, bytes]:
-        try:
-            node_key = load_pem_private_key((self.path / _NODE_KEY).read_bytes(), None)
-            identity = (self.path / _IDENTITY).read_bytes()
-            public_identity(identity)
-        except (OSError, ValueError) as error:
-            raise InputError(
-                f"{self.path}: its keys are missing or damaged. Restore them from a copy."
-            ) from error
-        assert isinstance(node_key, ec.EllipticCurvePrivateKey)
-        return node_key, identity
+        remedy = "Restore the device's keys from a copy."
+        node_key = read_private_key(self.path / _NODE_KEY, remedy)
+        return node_key, read_secret(self.path / _IDENTITY, remedy)
 
     def device(self, consent: Consent, load: Load) -> Device:
-        try:
-            self.ledger.events()
-        except Refusal as refusal:
-            raise InputError(f"{refusal}. Restore it: a device never starts a new one.") from None
+        self.ledger.checked("Restore it: a device never starts a new one.")
         approved = consent.invitation.roster if consent.invitation else {}
         roster = {name: bytes.fromhex(public) for name, public in approved.items()}
         name, identity = self.card().name, self.keys()[1]

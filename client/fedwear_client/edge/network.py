@@ -11,6 +11,7 @@ from fedwear_common.errors import InputError
 from fedwear_common.learning.model import Model
 from fedwear_common.learning.model_file import Provenance, load_model
 from fedwear_common.settings import TaskName
+from fedwear_common.threads import one_thread
 
 
 class Network:
@@ -28,6 +29,6 @@ class Network:
     def forward(self, task: TaskName, windows: Tensor) -> Tensor:
         return self.model.answer(task, self.model.inputs(task, windows))
 
-    @torch.no_grad()
+    @one_thread()
     def answer(self, task: TaskName, windows: Array) -> Array:
         return self.forward(task, torch.from_numpy(windows)).numpy()

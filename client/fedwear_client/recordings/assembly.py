@@ -91,7 +91,7 @@ def assemble(
     loose = {*subject.files, *subject.unlabelled} - {*subject.label_tables}
     loose -= {file for recording in recordings for file in recording.files}
     others = listed - read + sum(not file.has_suffix(".zip") for file in loose)
-    dropped["files of no known sensor"] = others
+    dropped["files of no known sensor (such as an E4's HR, IBI, tags and info)"] = others
     return writer.index(list(classes), Facts(recordings=tuple(facts), dropped=dict(+dropped)))
 
 

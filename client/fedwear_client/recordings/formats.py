@@ -49,7 +49,7 @@ def read_sheet(file: File, siblings: Sequence[File], wanted: Collection[Quantity
     _refuse_counts(table)
     if not table.head:
         cause = "no rows of data" if table.names or not table.title.strip() else "no known columns"
-        raise _unreadable(file, f"it has {cause}")
+        raise _unreadable(table, f"it has {cause}")
     if table.names:
         sheet = _named(table, wanted)
         sheet = next(filter(None, (dialect(sheet, siblings) for dialect in _DIALECTS)), sheet)
@@ -57,7 +57,7 @@ def read_sheet(file: File, siblings: Sequence[File], wanted: Collection[Quantity
         sheet = headless
     else:
         cause = "it has no known columns, nor the first rows of an Empatica E4 or Axivity export"
-        raise _unreadable(file, cause)
+        raise _unreadable(table, cause)
     if sheet.time is None and sheet.rate is None:
         raise InputError(
             f"{file}: it has no time column. Add one named 'timestamp', or state the rate in a "
@@ -74,7 +74,7 @@ def _named(table: Table, wanted: Collection[Quantity]) -> Sheet:
             rank = column.rank + 100 * (column.quantity == "axis")
             spellings.setdefault((quantity, rank), []).append((index, column))
     if all(quantity in ("time", "activity", "fatigue") for quantity, _ in spellings):
-        raise _unreadable(table.file, f"none of its columns {_some(table.names)} is a known sensor")
+        raise _unreadable(table, f"none of its columns {_some(table.names)} is a known sensor")
     feeds: dict[Quantity, Feed] = {}
     faults: dict[Quantity, list[str]] = {}
     for (quantity, _), found in sorted(spellings.items()):
@@ -239,8 +239,14 @@ def _refuse_counts(table: Table) -> None:
         )
 
 
-def _unreadable(file: File, cause: str) -> InputError:
+def _unreadable(table: Table, cause: str) -> InputError:
+    file, remedy = table.file, "Move other files out of the folder."
+    quantities = {column.quantity for name in table.names if (column := recognise(name))}
+    for kind in ("activity", "fatigue"):
+        if kind in quantities or kind in plain(file.stem):
+            name = f"{kind}_labels{file.parts[-1].removeprefix(file.stem)}"
+            remedy = f"If this is a table of labels, rename it {name}."
     return InputError(
         f"{file}: {cause}. A recording needs samples under a header such as "
-        "'timestamp,acc_x,acc_y,acc_z'; move other files out of the folder."
+        f"'timestamp,acc_x,acc_y,acc_z'. {remedy}"
     )

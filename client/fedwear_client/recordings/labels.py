@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -120,13 +121,20 @@ def _blocks(file: File) -> Iterator[dict[str, Cells]]:
     kind, table = LABEL_TABLES[plain(file.stem)], open_table(file, _role)
     roles = {role: i for i, name in reversed([*enumerate(table.names)]) if (role := _role(name))}
     value = next((roles[role] for role in (kind, "score", "activity") if role in roles), None)
-    # A column that was not understood may be what limits a label to part of the recording.
-    scoped = roles.keys() & {"start", "recording"} or len(roles) == sum(map(bool, table.names))
-    if value is None or ("start" in roles) != ("end" in roles) or not scoped:
+    unknown = [name for i, name in enumerate(table.names) if name and i not in roles.values()]
+
+    def refuse(cause: str) -> NoReturn:
         raise InputError(
-            f"{file}: its columns are not those of a label table. "
-            f"Use 'subject,start,end,{kind}' or 'subject,recording,{kind}'."
+            f"{file}: it has {cause}. Use 'subject,start,end,{kind}' or 'subject,recording,{kind}'."
         )
+
+    if value is None:
+        refuse(f"no {kind!r} column")
+    if len(lacking := {"start", "end"} - roles.keys()) == 1:
+        refuse(f"no {lacking.pop()!r} column")
+    # A column that was not understood may be what limits a label to part of the recording.
+    if unknown and not roles.keys() & {"start", "recording"}:
+        refuse(f"no 'start' or 'recording' column, and {unknown[0][:40]!r} is not understood")
     used = {role: roles[role] for role in _ROLES if role in roles} | {"value": value}
     for block in table.blocks((), used.values()):
         yield {role: block[index] for role, index in used.items()}

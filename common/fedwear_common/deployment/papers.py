@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Annotated, ClassVar, Literal, Self
 
 from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from pydantic import AfterValidator, Field
@@ -26,6 +27,19 @@ def public_pem(key: ec.EllipticCurvePublicKey) -> str:
 def private_pem(key: ec.EllipticCurvePrivateKey) -> bytes:
     form = serialization.PrivateFormat.PKCS8
     return key.private_bytes(serialization.Encoding.PEM, form, serialization.NoEncryption())
+
+
+def read_private_key(path: Path, remedy: str) -> ec.EllipticCurvePrivateKey:
+    with reading(path, MIB, remedy, TypeError, UnsupportedAlgorithm):  # TypeError: a password.
+        key = serialization.load_pem_private_key(path.read_bytes(), None)
+        if not isinstance(key, ec.EllipticCurvePrivateKey):
+            raise ValueError("it is not an elliptic-curve key")
+        return key
+
+
+def read_certificate(path: Path, remedy: str) -> str:
+    with reading(path, MIB, remedy, x509.InvalidVersion):
+        return _certificate(path.read_text())
 
 
 def _node_key(text: str) -> str:

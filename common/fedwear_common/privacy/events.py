@@ -8,7 +8,10 @@ from pydantic import Field, model_validator
 
 from fedwear_common.learning.spec import Contract
 from fedwear_common.record import Record
-from fedwear_common.settings import Fraction, Positive, Trust, Unit
+from fedwear_common.settings import Fraction, Trust, Unit
+
+# Far beyond any real release. They keep the price of an edited file from overflowing.
+_MOST_STEPS, _MOST_COUNTED, _LEAST_NOISE = 10**7, 2**32, 1e-100
 
 
 class Event(Record):
@@ -29,12 +32,12 @@ class Event(Record):
     mechanism: Literal["gaussian"] = "gaussian"
     unit: Unit
     trust: Trust
-    noise_multiplier: Positive
+    noise_multiplier: float = Field(ge=_LEAST_NOISE)
     sample_rate: Fraction = 1.0
-    steps: int = Field(default=1, ge=1)
-    honest: int = Field(default=1, ge=1)
+    steps: int = Field(default=1, ge=1, le=_MOST_STEPS)
+    honest: int = Field(default=1, ge=1, le=_MOST_COUNTED)
     colluders: int = Field(default=0, ge=0)
-    segments: int = Field(default=0, ge=0)
+    segments: int = Field(default=0, ge=0, le=_MOST_COUNTED)
     segment_seconds: float = Field(default=0.0, ge=0)
     clock: str = ""
     groups: int = Field(default=0, ge=0)

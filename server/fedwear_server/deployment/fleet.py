@@ -9,7 +9,7 @@ from fedwear_common.deployment.greeting import VERSION
 from fedwear_common.flower.envelope import wrap
 from fedwear_common.flower.internals import ServerAppGrid, Unreachable
 from fedwear_common.messages import Link
-from fedwear_server.deployment.folder import SECRET, ServerFolder
+from fedwear_server.deployment.folder import ServerFolder
 from fedwear_server.flower.link import GridLink, Post
 
 _POLL_SECONDS = 0.1
@@ -22,7 +22,7 @@ class Fleet:
         self._server, self._deadline, self._stamp = server, deadline, 0
         self.cards = server.devices()
         """Those enrolled at the start, less those revoked since."""
-        self._control, self._secret = server.control(), (server.path / SECRET).read_bytes()
+        self._control, self._secret = server.control(), server.secret()
         self._grid: ServerAppGrid | None = None
         self._nodes: dict[str, int] = {}
         self.sessions: dict[str, str] = {}

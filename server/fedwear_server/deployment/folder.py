@@ -18,16 +18,20 @@ from fedwear_common.deployment.papers import (
     Invitation,
     Name,
     Paper,
+    read_certificate,
+    read_private_key,
 )
 from fedwear_common.errors import InputError
 from fedwear_common.flower.internals import Control
 from fedwear_common.storage import exclusive, new_private_folder, write_secret
+from fedwear_common.stored import SECRET_BYTES, read_secret
 from fedwear_server.deployment.certificates import issue
 
 AUTHORITY, CERTIFICATE, KEY, SECRET = "authority.crt", "server.crt", "server.key", "serverapp.key"
 INVITATION = "invitation.json"
 _SITE, _REGISTER = "server.json", "devices.json"
 _REMEDY = "Name a folder that `fedwear server init` made."
+_RESTORE = "Restore it from a copy, or start again with `fedwear server init`."
 
 Port = Annotated[int, Field(ge=1, le=65535)]
 
@@ -69,7 +73,7 @@ class ServerFolder:
             (draft / AUTHORITY).write_bytes(authority)
             (draft / CERTIFICATE).write_bytes(certificate)
             write_secret(draft / KEY, key)
-            write_secret(draft / SECRET, os.urandom(32))
+            write_secret(draft / SECRET, os.urandom(SECRET_BYTES))
             site = Site(
                 address=address, listen=interface, port=int(port), superlink_port=superlink_port
             )
@@ -92,14 +96,24 @@ class ServerFolder:
         return (self.path / _REGISTER).stat().st_mtime_ns
 
     def authority(self) -> str:
-        return (self.path / AUTHORITY).read_text()
+        return read_certificate(self.path / AUTHORITY, _RESTORE)
+
+    def secret(self) -> bytes:
+        return read_secret(self.path / SECRET, _RESTORE)
+
+    def check_credentials(self) -> None:
+        """The SuperLink and nginx read these themselves, and would only keep stopping."""
+        self.authority()
+        self.secret()
+        read_certificate(self.path / CERTIFICATE, _RESTORE)
+        read_private_key(self.path / KEY, _RESTORE)
 
     def control(self) -> Control:
         return Control(self.site().superlink_port, self.authority())
 
     def change(self, *, enrol: Sequence[Path] = (), revoke: Sequence[str] = ()) -> Path:
         """All of it or none. Returns the new invitation, which is the same for every device."""
-        site = self.site()
+        site, authority = self.site(), self.authority()
         with exclusive(self.path / _SITE, f"{self.path}: another command is changing it. Retry."):
             register = Register.read(self.path / _REGISTER)
             devices, revoked = dict(register.devices), list(register.revoked)
@@ -116,7 +130,7 @@ class ServerFolder:
                     devices[card.name] = card
             Register(devices=devices, revoked=tuple(revoked)).write(self.path / _REGISTER)
             roster = {name: card.identity for name, card in devices.items()}
-            invitation = Invitation(address=site.address, authority=self.authority(), roster=roster)
+            invitation = Invitation(address=site.address, authority=authority, roster=roster)
             invitation.write(self.path / INVITATION)
         return self.path / INVITATION
 

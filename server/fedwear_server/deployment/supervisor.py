@@ -69,6 +69,7 @@ class _Child:
 
 def supervise(server: ServerFolder) -> NoReturn:
     site, folder = server.site(), server.path.resolve()
+    server.check_credentials()
     nginx = shutil.which("nginx", path=f"{os.environ.get('PATH', '')}{os.pathsep}/usr/sbin")
     if nginx is None:
         raise InputError("nginx is not installed. On Debian or Ubuntu: sudo apt install nginx")

@@ -13,16 +13,19 @@ from pydantic import Field
 
 from fedwear_client.device import Device
 from fedwear_client.ledger import Ledger
-from fedwear_client.policy import Policy
+from fedwear_client.policy import POLICY_FILE, Policy
 from fedwear_common.errors import InputError
 from fedwear_common.privacy.events import Event
 from fedwear_common.record import Record
 from fedwear_common.secure_sum.roster import Roster, public_identity
+from fedwear_common.storage import write_secret
+from fedwear_common.stored import SECRET_BYTES, read_secret
 from fedwear_server.checkpoint import CHECKPOINT_FILE
 from fedwear_server.design import Design
+from fedwear_server.run_folder import DEVICES_FOLDER
 from fedwear_simulation.datasets.dataset import Dataset
 
-_DEVICES, _SECRET = "devices", "secret"
+_SECRET = "secret"
 
 
 class Population(Record):
@@ -37,7 +40,7 @@ class Population(Record):
     @classmethod
     def set_up(cls, dataset: Dataset, design: Design, run: Path) -> Self:
         """Each policy allows exactly this study. Ledgers last for the run and its resumes."""
-        privacy, devices = design.settings.privacy, run / _DEVICES
+        privacy, devices = design.settings.privacy, run / DEVICES_FOLDER
         policy = Policy(
             private=design.private,
             epsilon=privacy.epsilon or Policy().epsilon,
@@ -50,15 +53,11 @@ class Population(Record):
             require_masks=design.settings.federation.secure_sum,
             sensors=design.spec.contract.sensors,
         )
-        if design.private and not (run / CHECKPOINT_FILE).exists() and not devices.exists():
-            _enrol(devices, design, policy)
-        try:
-            secret = (devices / _SECRET).read_bytes() if design.private else os.urandom(32)
-        except OSError as error:
-            raise InputError(
-                f"{devices}: the devices' ledgers are gone, so the run cannot go on. "
-                "Restore the folder, or start a new run."
-            ) from error
+        secret = os.urandom(SECRET_BYTES)
+        if design.private and ((run / CHECKPOINT_FILE).exists() or devices.exists()):
+            secret = _reopen(devices, design)
+        elif design.private:
+            _enrol(devices, design, policy, secret)
         evaluated = (*design.split.test, *design.split.validation)
         return cls(
             data=dataset.location,
@@ -90,13 +89,23 @@ def _identity(secret: bytes, subject: str) -> bytes:
     return hmac.digest(secret, subject.encode(), "sha256")
 
 
-def _enrol(devices: Path, design: Design, policy: Policy) -> None:
+def _reopen(devices: Path, design: Design) -> bytes:
+    """The stored secret. A damaged ledger would only silence its device, so each is read first."""
+    remedy = "Restore it, or start a new run."
+    if not devices.exists():
+        raise InputError(f"{devices}: the devices' ledgers are gone with this folder. {remedy}")
+    for subject in design.split.train:
+        Ledger(_ledger_path(devices, subject)).checked(remedy)
+    return read_secret(devices / _SECRET, remedy)
+
+
+def _enrol(devices: Path, design: Design, policy: Policy, secret: bytes) -> None:
     """All the ledgers appear at once or not at all. Each starts with what `--from` carries."""
     draft = devices.with_name(f".{devices.name}.part")
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir(mode=0o700)
-    (draft / _SECRET).write_bytes(os.urandom(32))
-    policy.write(draft / "policy.toml")
+    write_secret(draft / _SECRET, secret)
+    policy.write(draft / POLICY_FILE)
     # Making a ledger waits on the disk, so alike ones are copies. A first charge syncs its file.
     made: dict[tuple[Event, ...], Path] = {}
     for subject in design.split.train:
