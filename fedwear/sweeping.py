@@ -1,61 +1,79 @@
 """A study for each ordered pair of views, as in the grids of Tang et al. 2020."""
 
-import csv
-import io
 from collections.abc import Sequence
+from functools import cache
 from itertools import product
 from pathlib import Path
 
+import tomli_w
+
 from fedwear_common.errors import InputError
-from fedwear_common.layers import resolve
+from fedwear_common.layers import read_layer, resolve
 from fedwear_common.recipes import PAPER_VIEWS, SWEEP, Layer
 from fedwear_common.storage import write_atomically
+from fedwear_server.design import Design
 from fedwear_server.presentation.grid import Cell, Grid
 from fedwear_server.progress import Progress, Silent
-from fedwear_server.run_folder import check_unused
+from fedwear_server.run_folder import check_unused, claimed
+from fedwear_simulation.datasets.catalogue import open_dataset
 from fedwear_simulation.hosts.pool import Pool, usual_workers
 from fedwear_simulation.simulation import Simulation
 
-PAGE_FILE, TABLE_FILE = "sweep.html", "sweep.csv"
+PAGE_FILE, TABLE_FILE, SETTINGS_FILE = "sweep.html", "sweep.csv", "sweep.toml"
+_VIEWS = "pretrain.views.apply"
 
 
 def sweep(chosen: Layer, views: str | None, out: Path, resume: bool, progress: Progress) -> Grid:
     """Each pair is a run folder in `out`. A view paired with itself is applied once."""
-    chosen = chosen if "recipe" in chosen else {**SWEEP, **chosen}
-    names = _views(chosen, views or PAPER_VIEWS)
-    if not resume:
-        check_unused(out)
+    chosen = _settings(chosen, views, out, resume)
+    names, open_once = _views(chosen), cache(open_dataset)
     plans = {
         pair: Simulation.plan(
-            {**chosen, "pretrain.views.apply": pair}, out / "-".join(pair), resume=resume
+            {**chosen, _VIEWS: pair}, out / "-".join(pair), resume=resume, open_data=open_once
         )
         for pair in product(names, repeat=2)
     }
+    leading = next(iter(plans.values()))
+    _check(leading.studies[0].design)
+    settings = leading.config.settings.model_dump(exclude_none=True)
+    settings["pretrain"]["views"]["apply"] = names
     cells: list[Cell] = []
-    design = next(iter(plans.values())).studies[0].design
-    if not (design.spec.contract.classes and design.split.test and design.settings.pretrain.rounds):
-        raise InputError(
-            "A sweep pretrains, and then scores activities on held-out subjects. Check data.tasks, "
-            "--test-subjects and pretrain.rounds."
-        )
-    with Pool(usual_workers()) as pool:
+    with claimed(out), Pool(usual_workers()) as pool:
+        write_atomically(out / SETTINGS_FILE, tomli_w.dumps(settings))
         for (first, second), simulation in plans.items():
             scores = simulation.run(pool.link, Silent()).metrics.tasks.activity
             if scores is None:
                 raise InputError("No held-out subject has a labelled window. Hold out others.")
             cells.append(Cell(first, second, scores.linear_f1_weighted, scores.f1_weighted))
             progress.note(f"{len(cells)}/{len(plans)} {first}, {second}: {scores.f1_weighted:.3f}")
-    grid = Grid(names, cells, simulation.config)
-    table = io.StringIO()
-    rows = [(*cell, grid.config.origin.synthetic) for cell in cells]
-    csv.writer(table).writerows([(*Cell._fields, "synthetic"), *rows])
-    write_atomically(out / TABLE_FILE, table.getvalue())
+    grid = Grid(names, cells, leading.config)
+    write_atomically(out / TABLE_FILE, grid.csv())
     write_atomically(out / PAGE_FILE, grid.page())
     return grid
 
 
-def _views(chosen: Layer, views: str | Sequence[str]) -> Sequence[str]:
-    settings = resolve({**chosen, "pretrain.views.apply": views})
+def _settings(chosen: Layer, views: str | None, out: Path, resume: bool) -> Layer:
+    """A sweep resumes with its own, since a pair that had not begun has stored none."""
+    if resume and (out / SETTINGS_FILE).exists():
+        stored = read_layer(out / SETTINGS_FILE, chosen)
+        return {**stored, **chosen, _VIEWS: views or stored.get(_VIEWS, PAPER_VIEWS)}
+    if resume and not chosen:
+        raise InputError(f"{out}: there is no sweep to resume. Check --out.")
+    check_unused(out)
+    return {**({} if "recipe" in chosen else SWEEP), **chosen, _VIEWS: views or PAPER_VIEWS}
+
+
+def _check(design: Design) -> None:
+    pretrains = design.settings.pretrain.rounds and design.settings.model.encoder != "none"
+    if not (pretrains and design.spec.contract.classes and design.split.test):
+        raise InputError(
+            "A sweep pretrains, and then scores activities on held-out subjects. Check data.tasks, "
+            "--test-subjects, model.encoder and pretrain.rounds."
+        )
+
+
+def _views(chosen: Layer) -> Sequence[str]:
+    settings = resolve(chosen)
     if settings.privacy.epsilon:
         raise InputError(
             "A sweep would spend the budget once for each pair. Run it without an epsilon, on "

@@ -1,11 +1,9 @@
 """`fedwear simulate`."""
 
-import shlex
-import sys
-
-from typer import Context, Exit
+from typer import Context
 
 from fedwear.cli import options
+from fedwear.cli.interruption import resumable
 
 
 def simulate(
@@ -33,18 +31,11 @@ def simulate(
 
     from fedwear.simulating import run
     from fedwear_server.planning import fresh_folder
-    from fedwear_server.presentation.terminal import TerminalProgress, summary
+    from fedwear_server.presentation.summary import summary
+    from fedwear_server.presentation.terminal import TerminalProgress
     from fedwear_server.run_folder import CONFIG_FILE
 
     folder = out if out or resume else fresh_folder()
-    try:
-        with TerminalProgress() as progress:
-            results = run(options.chosen(context), folder, resume, progress)
-    except KeyboardInterrupt:
-        advice = "The study had not begun."
-        if folder and (folder / CONFIG_FILE).exists():
-            command = ["fedwear", "simulate", "--resume", "--out", str(folder.resolve())]
-            advice = f"Continue with: {shlex.join(command)}"
-        print(f"fedwear: interrupted. {advice}", file=sys.stderr)
-        raise Exit(130) from None
+    with resumable(["simulate"], folder, CONFIG_FILE), TerminalProgress() as progress:
+        results = run(options.chosen(context), folder, resume, progress)
     Console().print(summary(results), crop=False)

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Context, Option
 
 from fedwear.cli import options
+from fedwear.cli.interruption import resumable
 
 
 def sweep(
@@ -29,7 +30,8 @@ def sweep(
     from fedwear_server.presentation.console import drawn, line
     from fedwear_server.presentation.terminal import TerminalProgress
 
-    grid = sweeping.sweep(options.chosen(context), views, out, resume, TerminalProgress())
+    with resumable(["sweep"], out, sweeping.SETTINGS_FILE):
+        grid = sweeping.sweep(options.chosen(context), views, out, resume, TerminalProgress())
     console = Console()
     for title, table in grid.tables().items():
         console.print(line(title), drawn(table))

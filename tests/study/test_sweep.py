@@ -1,11 +1,16 @@
 import json
+import shlex
+import sys
 
 import pandas as pd
 import pytest
 
+from fedwear.cli import main
 from fedwear.sweeping import sweep
 from fedwear_common.errors import InputError
+from fedwear_server.presentation.terminal import TerminalProgress
 from fedwear_server.progress import Silent
+from fedwear_server.run_folder import Config
 
 SHORT = {
     "data.source": "synthetic:5",
@@ -36,6 +41,36 @@ def test_a_sweep_runs_each_ordered_pair_and_resumes(tmp_path):
     assert sweep(SHORT, "noise,flip", tmp_path, True, Silent()).cells == grid.cells
 
 
+def test_an_interrupted_sweep_says_how_to_resume_with_its_own_settings(
+    tmp_path, monkeypatch, capsys
+):
+    def run(*words):
+        monkeypatch.setattr(sys, "argv", list(words))
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, capsys.readouterr().err
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    out, flags = tmp_path / "a b", [f"--set={name}={value}" for name, value in SHORT.items()]
+    with monkeypatch.context() as patch:
+        patch.setattr(TerminalProgress, "note", interrupt)
+        code, said = run("fedwear", "sweep", "--views=noise,flip", f"--out={out}", *flags)
+    assert code == 130 and not (out / "flip-flip").exists()
+
+    # Were the settings lost, the other pairs would take this in place of a download.
+    monkeypatch.setenv("FEDWEAR_DATA", str(tmp_path / "nothing"))
+    assert run(*shlex.split(said.partition("Continue with: ")[2]))[0] == 0
+    first, last = (Config.read(out / pair).settings for pair in ("noise-noise", "flip-flip"))
+    assert last.pretrain.views.apply == ("flip",)
+    assert last.but(pretrain=last.pretrain.but(views=first.pretrain.views)) == first
+    assert len(pd.read_csv(out / "sweep.csv")) == 4
+
+    code, said = run("fedwear", "sweep", "--resume", f"--out={tmp_path / 'typo'}")
+    assert code == 2 and "no sweep to resume" in said
+
+
 @pytest.mark.parametrize(
     ("changes", "views", "cause"),
     [
@@ -43,6 +78,7 @@ def test_a_sweep_runs_each_ordered_pair_and_resumes(tmp_path):
         ({}, "none", "none to pair"),
         ({"privacy.epsilon": 8}, "noise", "once for each pair"),
         ({"data.test_subjects": "none"}, "noise", "held-out"),
+        ({"model.encoder": "none", "model.features": "rich"}, "noise", "model.encoder"),
     ],
 )
 def test_a_sweep_that_would_mean_nothing_is_refused(tmp_path, changes, views, cause):

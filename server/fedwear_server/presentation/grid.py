@@ -1,5 +1,7 @@
 """The scores of a sweep over pairs of views."""
 
+import csv
+import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -34,6 +36,12 @@ class Grid:
     @staticmethod
     def scores(table: Table) -> list[float]:
         return [float(score) for row in table.rows for score in row[1:]]
+
+    def csv(self) -> str:
+        text, synthetic = io.StringIO(), self.config.origin.synthetic
+        rows = [(*Cell._fields, "synthetic"), *((*cell, synthetic) for cell in self.cells)]
+        csv.writer(text, lineterminator="\n").writerows(rows)
+        return text.getvalue()
 
     def page(self) -> str:
         return page("grid", grid=self, settings=self.config.settings, origin=self.config.origin)
