@@ -18,6 +18,7 @@ _MOST_VALUES = 2**24
 
 @lru_cache(maxsize=2)
 def _model(spec: ModelSpec) -> Model:
+    """Validating a spec has bounded the size of its model."""
     return Model(spec).to("cuda" if torch.cuda.is_available() else "cpu")
 
 

@@ -15,6 +15,7 @@ from fedwear_common.stored import cause, read_toml, require_file
 
 _LARGEST_FILE = 2**24
 _DEEPEST = 8
+_MOST_DOTS = 256  # In one assignment. tomllib needs memory in the square of a key's parts.
 _HELD_OUT = {"data.test_subjects", "data.folds"}
 _KIND = ("recipe", "privacy.epsilon", "privacy.unit")
 # The settings that choose the others' defaults.
@@ -52,6 +53,11 @@ def read_layer(path: Path, above: Layer | None = None) -> Layer:
 def _former_defaults(layer: Layer, above: Layer) -> set[str]:
     """A run's file spells out its recipe's defaults. They would mute another recipe or a budget."""
     kind = {name: layer[name] for name in _KIND if name in layer}
+    if (objective := layer.get("pretrain.objective")) not in (
+        None,
+        resolve(kind).pretrain.objective,
+    ):
+        kind["pretrain.objective"] = objective  # It was chosen, so it outlasts the recipe.
     changed = kind | {name: value for name, value in above.items() if name.startswith(_DECIDING)}
     own, before, now = (dotted(resolve(each).model_dump()) for each in (layer, kind, changed))
     return {name for name in layer if own[name] == before[name] != now[name]}
@@ -60,8 +66,10 @@ def _former_defaults(layer: Layer, above: Layer) -> set[str]:
 def parse_assignment(text: str) -> Layer:
     """`section.key=value`. A value that is not TOML is text."""
     key, equals, value = (part.strip() for part in text.partition("="))
+    if text.count(".") > _MOST_DOTS:
+        raise InputError(f"--set {key:.60}: it has over {_MOST_DOTS} dots. Use a --config file.")
     if not equals:
-        raise InputError(f"--set {text}: there is no value. Write section.key=value.")
+        raise InputError(f"--set {text:.60}: there is no value. Write section.key=value.")
     try:
         return dotted({key: tomllib.loads(f"value = {value}")["value"]})
     except (ValueError, RecursionError):
@@ -73,9 +81,9 @@ def _validate(layer: Layer) -> Settings:
     table: dict[str, Any] = {}
     for name, value in layer.items():
         if name not in known:
-            near = get_close_matches(name, known, 1)
+            near = get_close_matches(name[:80], known, 1)
             hint = f"Did you mean {near[0]}?" if near else "docs/settings.md lists them."
-            raise InputError(f"There is no setting {name}. {hint}")
+            raise InputError(f"There is no setting {name:.80}. {hint}")
         *sections, key = name.split(".")
         place = table
         for section in sections:
@@ -86,10 +94,9 @@ def _validate(layer: Layer) -> Settings:
     except ValidationError as error:
         first = error.errors()[0]
         name = ".".join(part for part in first["loc"] if isinstance(part, str))
-        cause = first["msg"].removeprefix("Value error, ")
-        raise InputError(
-            f"{name} = {first['input']!r}: {cause}." if name else f"{cause}."
-        ) from None
+        fault = first["msg"].removeprefix("Value error, ")
+        given = f"{name} = {first['input']!r:.200}: " if name else ""
+        raise InputError(f"{given}{fault}.") from None
 
 
 def resolve(chosen: Layer, beneath: Layer | None = None) -> Settings:

@@ -1,9 +1,10 @@
 """Every setting of a study, with the defaults of the `fast` recipe."""
 
+from itertools import pairwise
 from math import pi
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from fedwear_common.record import Record
 from fedwear_common.secure_sum.roster import MAX_COHORT
@@ -21,6 +22,8 @@ FeatureSet = Literal["rich", "compact", "physiology", "none"]
 Inputs = Literal["raw", "gravity", "both"]
 ObjectiveName = Literal["simclr", "transformations", "masked", "distil"]
 RecipeName = Literal["fast", "paper", "multimodal", "student"]
+
+_MOST_PROJECTION = 2**23
 
 
 def _listed(value: object) -> object:
@@ -69,6 +72,15 @@ class Architecture(Record):
     features: FeatureSet = "rich"
     projection: tuple[Annotated[Width, Field(gt=0)], ...] = Field(default=(128, 64), max_length=4)
     hidden: Width = 0
+
+    @field_validator("projection")
+    @classmethod
+    def _fits(cls, widths: tuple[int, ...]) -> tuple[int, ...]:
+        """Only here do two free widths multiply. So no spec, sent or stored, builds a model of
+        more than about 50 MB, and every update fits a vector."""
+        if sum(a * b for a, b in pairwise(widths)) > _MOST_PROJECTION:
+            raise ValueError(f"its layers have over {_MOST_PROJECTION} weights; narrow them")
+        return widths
 
 
 class Views(Record):

@@ -46,6 +46,7 @@ def test_lists_are_read_as_people_type_them(typed, subjects):
         ({"pretrain.round": 1}, "Did you mean pretrain.rounds"),
         ({"pretrain.rate": -1}, "pretrain.rate = -1"),
         ({"privacy.epsilon": float("nan")}, "privacy.epsilon"),
+        ({"model.projection": [4096, 4096]}, "model.projection.*narrow"),
         ({"recipe": "slow"}, "recipe"),
         ({"privacy.unit": "segment"}, "add --epsilon"),
         ({"privacy.epsilon": 1, "federation.secure_sum": False}, "needs the secure sum"),
@@ -64,6 +65,13 @@ def test_a_bad_setting_is_named(chosen, message):
 def test_any_assignment_gives_settings_or_one_clear_error(name, value):
     with suppress(InputError):
         assert isinstance(resolve(parse_assignment(f"{name}={value}")), Settings)
+
+
+@pytest.mark.parametrize("form", ["seed={{{}=1}}", "seed=1\n{}=1", "{}=1"])
+def test_a_huge_dotted_key_is_refused_before_it_is_parsed(form):
+    with pytest.raises(InputError, match="dots") as refusal:
+        parse_assignment(form.format("a." * 60_000 + "a"))
+    assert len(str(refusal.value)) < 200
 
 
 def test_a_deeply_nested_file_is_refused(tmp_path):
@@ -86,6 +94,21 @@ def test_a_runs_own_file_takes_the_defaults_of_a_new_recipe_or_budget(tmp_path, 
     table = resolve(chosen_settings({}, None, typed)).model_dump(exclude_none=True)
     (file := tmp_path / "config.toml").write_text(tomli_w.dumps(table | {"run": {"format": 1}}))
     assert resolve(chosen_settings(flags, file)) == resolve(chosen_settings(flags, None, typed))
+
+
+@pytest.mark.parametrize(
+    ("before", "added", "same_as"),
+    [
+        ("pretrain.objective=masked", "privacy.epsilon=8", ["pretrain.objective=masked"]),
+        ("pretrain.objective=transformations", "pretrain.objective=simclr", []),
+        ("recipe=student", "recipe=fast", []),
+    ],
+)
+def test_a_runs_own_file_takes_the_defaults_of_its_objective(tmp_path, before, added, same_as):
+    table = resolve(parse_assignment(before)).model_dump(exclude_none=True)
+    (file := tmp_path / "config.toml").write_text(tomli_w.dumps(table | {"run": {"format": 1}}))
+    expected = resolve(chosen_settings({}, None, [*same_as, added]))
+    assert resolve(chosen_settings({}, file, [added])) == expected
 
 
 def test_folds_displace_a_files_test_subjects(tmp_path):

@@ -4,6 +4,7 @@ import pytest
 
 from fedwear_client.policy import Policy
 from fedwear_common.errors import InputError
+from fedwear_common.learning.model import Snapshot
 from fedwear_common.messages import Request, Response
 from fedwear_common.secure_sum import notes
 from fedwear_common.settings import Training
@@ -16,9 +17,11 @@ THREE = ("a", "b", "c")
 LOCAL, SHARED = asking(cohort=THREE), asking(cohort=THREE, trust="distributed")
 SCORE = LOCAL.but(disclosure="individual", task=Evaluate(of="activity"), noise=None)
 BARE, SHARING = Policy(require_masks=False), Policy(share_score=True)
+HUGE = LOCAL.spec.but(architecture=LOCAL.spec.architecture.but(projection=(4096,) * 4))
+HUGE_TEACHER = rig.PRETRAIN.goal.but(teacher=Snapshot.of(rig.model()).but(spec=HUGE))
 COUPLING = [
     Train(goal=rig.LINEAR.goal, training=Training()),
-    Gram(of="activity"),
+    Gram(of="activity", guess=1),
     LabelCounts(),
     Score(of="activity"),
     Evaluate(of="activity"),
@@ -38,6 +41,8 @@ REFUSED = {
     "more than the budget": (BARE.but(epsilon=0.1), LOCAL, "budget"),
     "no keys": (Policy(), SHARED, "unknown_peer"),
     "short weights": (BARE, LOCAL.but(weights=bytes(8)), "protocol"),
+    "a huge model": (BARE, LOCAL.but(spec=HUGE), "protocol"),
+    "a huge teacher": (BARE, LOCAL.but(task=Gradient(goal=HUGE_TEACHER)), "protocol"),
     "a sampled subject": (BARE, asking(cohort=THREE, sample_rate=0.5), "protocol"),
     "only colluders": (BARE, asking(cohort=THREE, trust="distributed", colluders=3), "protocol"),
     **{

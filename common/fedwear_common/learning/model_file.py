@@ -21,7 +21,7 @@ from fedwear_common.stored import MIB, reading
 
 MODEL_FILE = "model.safetensors"
 _BLANK = "?" * 64
-_LARGEST_FILE = 512 * MIB  # Twice the largest model that the settings can describe.
+_LARGEST_FILE = 512 * MIB  # Far above the largest model, with all its subjects' events.
 
 
 class Provenance(Record):
