@@ -1,4 +1,5 @@
 import math
+from itertools import product
 from typing import get_args
 
 import numpy as np
@@ -7,7 +8,7 @@ import torch
 from torch.nn import functional
 
 from fedwear_common.errors import InputError
-from fedwear_common.learning.convolution import TimeConv
+from fedwear_common.learning.convolution import Depthwise, TimeConv
 from fedwear_common.learning.encoders import ENCODERS, Dropout
 from fedwear_common.learning.model import Model, Snapshot
 from fedwear_common.learning.model_file import Provenance, load_model, save_model
@@ -73,6 +74,18 @@ def test_gradients_in_bfloat16_are_within_a_hundredth_of_those_in_float32(stride
     brief = gradients(layer(signal.bfloat16()), layer, signal)
     for ours, exact in zip(brief, gradients(layer(signal), layer, signal), strict=True):
         assert (ours - exact).norm() < 0.01 * exact.norm()
+
+
+@pytest.mark.parametrize("length", [1, 2, 3, 7, 8])
+def test_depthwise_gradients_in_bfloat16_are_right_for_the_shortest_signals(length):
+    for channels, count in product((24, 40, 48), (1, 3, 6)):
+        layer = Depthwise(channels, 7)
+        signal = torch.randn(count, length, channels, requires_grad=True)
+        patches = functional.pad(signal, (0, 0, 3, 3)).unfold(1, 7, 2)
+        obvious = gradients((patches * layer.weight.view(-1, 7)).sum(3), layer, signal)
+        brief = gradients(layer(signal.bfloat16()), layer, signal)
+        for ours, exact in zip(brief, obvious, strict=True):
+            assert (ours - exact).norm() < 0.02 * exact.norm()
 
 
 @pytest.mark.parametrize("size", [10**5, 3 * 10**6])

@@ -62,6 +62,9 @@ class Depthwise(nn.Conv2d):
         )
 
     def forward(self, input: Tensor) -> Tensor:
+        if input.dtype != self.weight.dtype and input.shape[1] < self.kernel_size[1]:
+            # In bfloat16, oneDNN gives garbage as the weights' gradient for a very short signal.
+            return self.forward(input.to(self.weight)).to(input)
         weight = self.weight if input.dtype == self.weight.dtype else self.weight.to(input)
         return as_signal(self._conv_forward(as_image(input), weight, None))
 
