@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from math import ceil
 
+import numpy as np
 import torch
 
 from fedwear_common.errors import InputError
@@ -20,9 +20,10 @@ from fedwear_common.learning.spec import (
 from fedwear_common.privacy.accounting import Guarantee
 from fedwear_common.privacy.events import Event
 from fedwear_common.secure_sum.roster import threshold
-from fedwear_common.settings import Settings, Training
+from fedwear_common.settings import Settings
 from fedwear_common.signals.features import fixed_features
-from fedwear_common.signals.sensors import SENSORS
+from fedwear_common.signals.sensors import channel_count
+from fedwear_common.signals.views import Augmenter
 from fedwear_server.cohorts import Cohorts
 from fedwear_server.split import Split
 
@@ -108,10 +109,10 @@ class Design:
     def _check_model(self) -> None:
         settings, contract = self.settings, self.spec.contract
         model, kind = settings.model, ENCODERS[settings.model.encoder]
-        stages: tuple[Training, ...] = settings.pretrain, settings.finetune
+        blank = torch.zeros(1, contract.window, channel_count(contract.sensors))
         shortest = min(
-            ceil(contract.window * s.views.crop ** len({"crop", "speed"} & {*s.views.apply}) - 0.5)
-            for s in stages
+            Augmenter(stage.views, contract.sensors, np.random.default_rng(0))(blank).shape[1]
+            for stage in (settings.pretrain, settings.finetune)
         )
         if len(contract.classes) == 1:
             raise InputError(
@@ -132,9 +133,6 @@ class Design:
                 "There is nothing to train: no labels and no encoder. To pretrain under DP, set "
                 "privacy.shares.pretrain=1; otherwise name data.tasks."
             )
-        blank = torch.zeros(
-            1, contract.window, sum(len(SENSORS[s].channels) for s in contract.sensors)
-        )
         features = fixed_features(blank, contract.sensors, contract.rate, model.features)
         if contract.classes and not (kind.width or features.shape[1]):
             raise InputError(

@@ -1,19 +1,22 @@
 """What a real device sends moves by no more than the declared sensitivity."""
 
+from dataclasses import replace
 from typing import get_args
 
 import numpy as np
 import pytest
 import torch
 
+from fedwear_client.recordings.prepared import Spans
 from fedwear_client.tasks import gradients, statistics
 from fedwear_client.tasks.job import Job
 from fedwear_client.tasks.losses import pretraining_loss
 from fedwear_client.tasks.per_sample import per_sample_gradients
 from fedwear_common.errors import InputError
-from fedwear_common.learning.model import Snapshot
+from fedwear_common.learning.model import Model, Snapshot
+from fedwear_common.learning.objectives import OBJECTIVES
 from fedwear_common.learning.ridge import pack_gram
-from fedwear_common.settings import EncoderName, Training, ViewName, Views
+from fedwear_common.settings import EncoderName, ObjectiveName, Training, ViewName, Views
 from fedwear_common.tasks import (
     Evaluate,
     Goal,
@@ -53,6 +56,7 @@ BY_SUBJECT = BY_SEGMENT | {
     "fatigue": Gradient(goal=Goal(parts=("encoder", "activity", "fatigue"))),
     "labels": LabelCounts(),
     "gram": Gram(of="fatigue"),
+    "guesses": Gram(of="activity", guess=2),
     "leave_out": LeaveOut(gram=EVERYONE.numpy().tobytes(), penalties=((1, 1),)),
     "train": Train(goal=FINETUNE.goal, training=Training(steps=1, rate=1e3)),
     "evaluate": Evaluate(of="activity"),
@@ -138,11 +142,53 @@ def test_every_encoder_gives_each_segment_its_own_gradient(sent, encoder):
         assert np.linalg.norm(sent(instruction, alone) - whole) < 0.01
 
 
-def test_distillation_keeps_the_bound(sent):
-    student = rig.model("separable")
-    teacher = Snapshot.of(rig.model("pooled"))
-    task = Gradient(goal=PRETRAIN.goal.but(objective="distil", teacher=teacher))
-    assert 0 < moved(sent, asking(task, "segment", on=student), holding("outlier")) <= 1
+def pretraining(objective, unit, neighbours=3, **noise):
+    """As the server asks for it, with the projection that the objective wants."""
+    goal = PRETRAIN.goal.but(
+        objective=objective,
+        views=Views(apply=("noise", "flip", "speed"), mask=0.5),
+        neighbours=neighbours,
+        teacher=Snapshot.of(rig.model("pooled")) if objective == "distil" else None,
+    )
+    model = rig.model("separable")
+    widths = OBJECTIVES[objective].projection(model, goal, (32, 16))
+    spec = model.spec.but(architecture=model.spec.architecture.but(projection=widths))
+    return asking(Gradient(goal=goal), unit, on=Model.initial(spec, 0), **noise)
+
+
+def unbroken(odd, count=COUNT):
+    """As one stretch, so that every window has neighbours."""
+    whole = Spans(np.array([0]), np.array([count * rig.ROWS]), np.zeros(1))
+    return lambda preparation: replace(holding(odd, count=count)(preparation), stretches=whole)
+
+
+@pytest.mark.parametrize("objective", get_args(ObjectiveName))
+def test_a_subject_moves_every_objective_by_at_most_the_sensitivity(sent, objective):
+    instruction = pretraining(objective, "subject")
+    nobody = sent(instruction, recorded(alike(0)))
+    moves = [np.linalg.norm(sent(instruction, unbroken(odd, 12)) - nobody) for odd in ODD]
+    assert 0.9 < max(moves) <= 1
+
+
+@pytest.mark.parametrize("objective", get_args(ObjectiveName))
+def test_a_segment_moves_every_objective_by_at_most_the_sensitivity(sent, objective):
+    """A segment is replaced, not removed, so that the other groups draw the same views."""
+    instruction = pretraining(objective, "segment", clip=1e-4, group=4)
+    first, *others = (sent(instruction, unbroken(odd, 40)) for odd in ODD)
+    assert 0.1 < max(np.linalg.norm(other - first) for other in others) <= 1
+
+
+@pytest.mark.parametrize("objective", get_args(ObjectiveName))
+def test_no_objective_sees_a_segment_that_was_not_drawn(sent, objective):
+    instruction = pretraining(objective, "segment")
+    one, other = (sent(instruction, unbroken(odd, 24), absent=True) for odd in ("flat", "outlier"))
+    assert np.array_equal(one, other)
+
+
+@pytest.mark.parametrize("unit", ["subject", "segment"])
+def test_only_a_whole_subject_pairs_a_window_with_its_neighbours(sent, unit):
+    own, near = (sent(pretraining("simclr", unit, n), unbroken("outlier", 24)) for n in (0, 3))
+    assert np.array_equal(own, near) == (unit == "segment")
 
 
 @pytest.mark.parametrize("unit", ["subject", "segment"])

@@ -2,17 +2,20 @@ import gc
 import json
 import shutil
 from functools import cached_property
+from math import log
 
 import pandas as pd
 import pytest
 import torch
 
+from docs.manual import blocks
 from fedwear_client.examples import Examples
 from fedwear_client.windows import Windows
 from fedwear_common.errors import InputError, StudyError
 from fedwear_common.instruction import Instruction
 from fedwear_common.learning.model import Model, flatten
 from fedwear_common.learning.model_file import load_model
+from fedwear_common.learning.objectives import OBJECTIVES, Objective
 
 
 def weights(results):
@@ -171,6 +174,22 @@ def test_the_other_objectives_lower_their_loss(study, objective):
     assert losses[-1] < 0.85 * losses[0]
 
 
+@pytest.mark.parametrize("unit", [None, "subject", "segment"])
+def test_the_objective_in_the_docs_trains_with_and_without_privacy(
+    study, monkeypatch, caplog, unit
+):
+    (example,) = (text for language, text in blocks("docs/architecture.md") if language == "python")
+    exec(example, module := {})
+    monkeypatch.setitem(OBJECTIVES, "masked", Objective(module["loss"], module["projection"]))
+    chosen = {"pretrain.objective": "masked", "data.tasks": "none", "data.window": 2}
+    if unit:
+        chosen |= {"privacy.epsilon": 8, "privacy.unit": unit, "privacy.pretrain.rounds": 1}
+    results = study(chosen)
+    rows = [row for row in results.histories[0] if row.stage == "pretrain"]
+    assert rows and not caplog.records  # Under DP, a loss that fails shows only in the log.
+    assert unit or rows[-1].loss == pytest.approx(log(2), abs=0.1)
+
+
 def test_heads_guess_only_while_labels_are_scarce(study):
     def passes(changes):
         results = study({"pretrain.rounds": 0, "finetune.rounds": 0} | changes)
@@ -179,6 +198,29 @@ def test_heads_guess_only_while_labels_are_scarce(study):
     guessing, plain = passes({}), passes({"linear.self_training": 0})
     assert (guessing[0], plain[0], passes({"data.overlap": 0.8})[0]) == (4, 1, 1)
     assert guessing[1] != plain[1]
+
+
+def test_a_pass_that_lacks_a_device_does_not_replace_the_head(study):
+    def losing_one(link):
+        def carry(request):
+            if request.instruction and getattr(
+                Instruction.unpack(request.instruction).task, "guess", 0
+            ):
+                request = request.only([name for name in request.notes if name != "1"])
+            return link(request)
+
+        return carry
+
+    chosen = {"pretrain.rounds": 0, "finetune.rounds": 0, "data.label_fraction": 0.1}
+    plain = study(chosen | {"linear.self_training": 0})
+    assert weights(study(chosen, through=losing_one)) == weights(plain)
+
+
+def test_views_that_leave_an_encoder_too_little_are_refused(study):
+    """Each crop rounds: 75 samples become 58, and then 45."""
+    views = {"pretrain.views.apply": "crop,speed", "pretrain.views.crop": 0.78}
+    with pytest.raises(InputError, match="views leave 45"):
+        study({"recipe": "paper", "data.window": 1.5} | views)
 
 
 def test_guesses_read_no_withheld_label(study, monkeypatch):

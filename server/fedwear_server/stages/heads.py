@@ -1,5 +1,6 @@
 """Linear heads on a frozen encoder."""
 
+from collections.abc import Sequence
 from functools import partial
 from itertools import product
 
@@ -59,8 +60,10 @@ def _keep_each_class(rounds: Rounds) -> None:
         rounds.state = rounds.state.but(anchors=tuple(everyone[: 2 * anchors or 1]))
 
 
-def _gram(stage: str, asked: Gram, rounds: Rounds) -> tuple[Total, Tensor]:
-    total = rounds.census(stage, asked)
+def _gram(
+    stage: str, asked: Gram, rounds: Rounds, among: Sequence[str] | None = None
+) -> tuple[Total, Tensor]:
+    total = rounds.census(stage, asked, among=among)
     assert total is not None
     rounds.record(stage, asked.guess, total)
     return total, unpack_gram(total.vector, asked.side(rounds.model))
@@ -91,7 +94,10 @@ def _solve(stage: str, task: TaskName, rounds: Rounds) -> None:
     _fit(model, task, gram, penalty)
     if task == "activity" and labelled < _SCARCE * width:
         for guess in range(1, linear.self_training + 1):
-            _, gram = _gram(stage, Gram(of=task, guess=guess), rounds)
+            # A latecomer's whole matrix would show as the difference between two sums.
+            again, gram = _gram(stage, Gram(of=task, guess=guess), rounds, total.subjects)
+            if len(again.subjects) < len(total.subjects):  # This sum lacks someone's labels.
+                return
             if gram[width, width] < labelled + 0.5:  # Every window has a label.
                 return
             _fit(model, task, gram, penalty)
