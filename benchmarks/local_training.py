@@ -72,7 +72,7 @@ def ours(recipe, precision):
         disclosure="summed",
         spec=model.spec,
         weights=model.weights(),
-        task=Train(goal=goal, training=settings.pretrain.shared()),
+        task=Train(goal=goal, training=settings.pretrain.shared(), precision=precision),
     )
     request = Request(notes={"1": b""}, contributors=("1",), instruction=instruction.pack())
     policy = Policy(private=False, require_masks=False, smallest_cohort=1)

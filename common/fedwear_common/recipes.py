@@ -82,7 +82,8 @@ SWEEP: Layer = {
 
 # What an objective needs, whatever the recipe.
 FOR_OBJECTIVE: dict[ObjectiveName, Layer] = {
-    "transformations": {"pretrain.views.apply": PAPER_VIEWS},
+    # Inputs that no rotation changes would hide three of the views.
+    "transformations": {"pretrain.views.apply": PAPER_VIEWS, "model.inputs": "raw"},
 }
 
 # A rate applies to the mean gradient over the clip. The subject unit's small clips make every

@@ -21,6 +21,7 @@ EncoderName = Literal["strided", "paper", "pooled", "separable", "none"]
 FeatureSet = Literal["rich", "compact", "physiology", "none"]
 Inputs = Literal["raw", "gravity", "both"]
 ObjectiveName = Literal["simclr", "transformations", "masked", "distil"]
+Precision = Literal["mixed", "full"]
 RecipeName = Literal["fast", "paper", "multimodal", "student"]
 
 _MOST_PROJECTION = 2**23
@@ -110,15 +111,18 @@ class Training(Record):
     rate: Positive = 2e-3
     schedule: Literal["cosine", "constant"] = "cosine"
     server_momentum: Momentum = 0.6
-    precision: Literal["mixed", "full"] = "mixed"
-    views: Views = Views()
 
     def shared(self) -> "Training":
         """Without what is particular to one stage."""
         return Training(**{name: getattr(self, name) for name in Training.model_fields})
 
 
-class Pretraining(Training):
+class EncoderTraining(Training):
+    precision: Precision = "mixed"
+    views: Views = Views()
+
+
+class Pretraining(EncoderTraining):
     objective: ObjectiveName = "simclr"
     temperature: Positive = 0.3
     neighbours: Reach = 3
@@ -137,10 +141,9 @@ class Linear(Training):
     optimiser: Literal["adam", "sgd"] = "sgd"
     rate: Positive = 0.03
     schedule: Literal["cosine", "constant"] = "constant"
-    views: Views = Views(apply=())
 
 
-class Finetuning(Training):
+class Finetuning(EncoderTraining):
     """With `refit`, the heads train on the embedding alone, and are then fitted again, in closed
     form, beside the fixed features; before that, the encoder moves `blend` of the way back to its
     pretrained weights. Heads outside `tasks` are always fitted again."""

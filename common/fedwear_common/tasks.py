@@ -14,6 +14,7 @@ from fedwear_common.settings import (
     ObjectiveName,
     Passes,
     Positive,
+    Precision,
     Reach,
     TaskName,
     Training,
@@ -57,8 +58,8 @@ class LabelCounts(Record):
 class Gram(Record):
     """The upper triangle of AᵀA, where A's rows are a head's scaled inputs, 1, and the targets.
 
-    `guess` counts the passes of self-training. In those, unlabelled windows join, with the activity
-    that the model gives them.
+    `guess` counts the passes of self-training. In those the rows are unlabelled windows, with the
+    activity that the model gives them.
     """
 
     kind: Literal["gram"] = "gram"
@@ -113,6 +114,7 @@ class Train(Record):
     goal: Goal
     training: Training
     encoder_rate: Fraction = 1.0
+    precision: Precision = "full"
 
     def dimension(self, model: Model) -> int:
         return self.goal.dimension(model) + TRAINING_EXTRAS

@@ -4,18 +4,21 @@ import shutil
 from functools import cached_property
 from math import log
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
 
 from docs.manual import blocks
 from fedwear_client.examples import Examples
+from fedwear_client.order import Order
 from fedwear_client.windows import Windows
 from fedwear_common.errors import InputError, StudyError
 from fedwear_common.instruction import Instruction
 from fedwear_common.learning.model import Model, flatten
 from fedwear_common.learning.model_file import load_model
 from fedwear_common.learning.objectives import OBJECTIVES, Objective
+from fedwear_common.learning.ridge import unpack_gram
 
 
 def weights(results):
@@ -200,20 +203,28 @@ def test_heads_guess_only_while_labels_are_scarce(study):
     assert guessing[1] != plain[1]
 
 
-def test_a_pass_that_lacks_a_device_does_not_replace_the_head(study):
-    def losing_one(link):
+def test_a_pass_of_self_training_sends_no_labelled_window_again(study):
+    """Else a device that left between two passes would show as the difference of their sums."""
+    counts = []
+
+    def counting(link):
         def carry(request):
-            if request.instruction and getattr(
-                Instruction.unpack(request.instruction).task, "guess", 0
-            ):
-                request = request.only([name for name in request.notes if name != "1"])
-            return link(request)
+            (response,) = link(request)
+            order = Order.unpack(request.instruction)
+            if (task := order.instruction.task).kind == "gram":
+                upper = torch.from_numpy(
+                    order.mechanism.decode(np.frombuffer(response.total, "u8"))
+                )
+                width = order.model().heads["activity"].width
+                counts.append(unpack_gram(upper, task.side(order.model()))[width, width].item())
+            return [response]
 
         return carry
 
-    chosen = {"pretrain.rounds": 0, "finetune.rounds": 0, "data.label_fraction": 0.1}
-    plain = study(chosen | {"linear.self_training": 0})
-    assert weights(study(chosen, through=losing_one)) == weights(plain)
+    chosen = {"pretrain.rounds": 0, "finetune.rounds": 0, "federation.secure_sum": False}
+    study(chosen, through=counting)
+    labelled, *guessed = counts
+    assert len(guessed) == 3 and 0 < min(guessed) <= max(guessed) < labelled / 2
 
 
 def test_views_that_leave_an_encoder_too_little_are_refused(study):

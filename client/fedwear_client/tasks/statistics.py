@@ -66,16 +66,15 @@ def _to_guess(examples: Examples, job: Job, guess: int) -> Indices:
 def _design(of: TaskName, job: Job, guess: int = 0) -> Tensor:
     """Rows of [scaled inputs, 1, targets]."""
     examples, head = job.examples(of), job.model.heads[of]
-    known = job.sample(examples, labelled=True)
-    guessed = _to_guess(examples, job, guess) if guess and of == "activity" else known[:0]
-    indices = np.concatenate([known, guessed])
+    guessing = guess and of == "activity"
+    indices = _to_guess(examples, job, guess) if guessing else job.sample(examples, labelled=True)
     if not len(indices):
         return torch.zeros(0, head.width + 1 + head.outputs).double()
     inputs = head.scaling(examples.inputs(job.model, indices))
-    targets = examples.targets[known].to(inputs.device)
+    targets = head.layers(inputs).argmax(1) if guessing else examples.targets[indices]
+    targets = targets.to(inputs.device)
     if of == "activity":
-        guesses = head.layers(inputs[len(known) :]).argmax(1)
-        targets = functional.one_hot(torch.cat([targets, guesses]), head.outputs)
+        targets = functional.one_hot(targets, head.outputs)
     else:
         targets = job.model.scores(targets[:, None])
     return torch.cat([inputs, torch.ones_like(inputs[:, :1]), targets], 1).cpu().double()

@@ -45,7 +45,7 @@ def _losses(task: Train, job: Job) -> Iterator[tuple[Loss, int]]:
 
 
 def train(task: Train, job: Job) -> Units:
-    with training(task.goal, job, mixed=task.training.precision == "mixed") as weights:
+    with training(task.goal, job, mixed=task.precision == "mixed") as weights:
         before, rate = flatten(weights), task.training.rate
         encoder = set(job.model.encoder.parameters())
         groups = [

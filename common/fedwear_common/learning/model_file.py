@@ -38,7 +38,7 @@ class _Header(Record):
     units: dict[SensorName, str]
     provenance: Provenance
     # Of the weights, and of this header's text with `_BLANK` here.
-    sha256: str | None = Field(default=None, min_length=64, max_length=64)
+    sha256: str = Field(min_length=64, max_length=64)
 
 
 def _checksum(header: str, tensors: Mapping[str, Tensor]) -> str:
@@ -50,9 +50,11 @@ def _checksum(header: str, tensors: Mapping[str, Tensor]) -> str:
 
 
 def pack_model(model: Model, provenance: Provenance) -> bytes:
-    header = _Header(spec=model.spec, units=model.spec.contract.units, provenance=provenance)
+    header = _Header(
+        spec=model.spec, units=model.spec.contract.units, provenance=provenance, sha256=_BLANK
+    )
     tensors = {name: tensor.contiguous() for name, tensor in model.state_dict().items()}
-    text = header.but(sha256=_BLANK).model_dump_json()
+    text = header.model_dump_json()
     signed = header.but(sha256=_checksum(text, tensors))
     # One key, since safetensors writes several in a random order.
     return safetensors.torch.save(tensors, {"fedwear": signed.model_dump_json()})
@@ -76,7 +78,7 @@ def load_model(path: Path) -> tuple[Model, Provenance]:
         if "fedwear" not in notes:
             raise ValueError("it is not a model of fedwear's")
         header = _Header.model_validate_json(text := notes["fedwear"])
-        if (stated := header.sha256) and stated != _checksum(text.replace(stated, _BLANK), tensors):
+        if header.sha256 != _checksum(text.replace(header.sha256, _BLANK), tensors):
             raise ValueError("its checksum is wrong")
         model = Model.initial(header.spec, 0)
         model.load_state_dict(tensors)

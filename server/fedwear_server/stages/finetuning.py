@@ -35,7 +35,12 @@ def finetuning_steps(design: Design) -> list[Step]:
         views=tuning.views,
         smoothing=tuning.smoothing,
     )
-    train = Train(goal=goal, training=tuning.shared(), encoder_rate=tuning.encoder_rate)
+    train = Train(
+        goal=goal,
+        training=tuning.shared(),
+        encoder_rate=tuning.encoder_rate,
+        precision=tuning.precision,
+    )
     deep = spec.but(
         architecture=spec.architecture.but(hidden=settings.model.hidden * ("activity" in tasks)),
         fatigue_hidden=settings.fatigue.hidden * ("fatigue" in tasks),

@@ -1,6 +1,5 @@
 """Linear heads on a frozen encoder."""
 
-from collections.abc import Sequence
 from functools import partial
 from itertools import product
 
@@ -60,10 +59,8 @@ def _keep_each_class(rounds: Rounds) -> None:
         rounds.state = rounds.state.but(anchors=tuple(everyone[: 2 * anchors or 1]))
 
 
-def _gram(
-    stage: str, asked: Gram, rounds: Rounds, among: Sequence[str] | None = None
-) -> tuple[Total, Tensor]:
-    total = rounds.census(stage, asked, among=among)
+def _gram(stage: str, asked: Gram, rounds: Rounds) -> tuple[Total, Tensor]:
+    total = rounds.census(stage, asked)
     assert total is not None
     rounds.record(stage, asked.guess, total)
     return total, unpack_gram(total.vector, asked.side(rounds.model))
@@ -94,10 +91,7 @@ def _solve(stage: str, task: TaskName, rounds: Rounds) -> None:
     _fit(model, task, gram, penalty)
     if task == "activity" and labelled < _SCARCE * width:
         for guess in range(1, linear.self_training + 1):
-            # A latecomer's whole matrix would show as the difference between two sums.
-            again, gram = _gram(stage, Gram(of=task, guess=guess), rounds, total.subjects)
-            if len(again.subjects) < len(total.subjects):  # This sum lacks someone's labels.
+            _, guessed = _gram(stage, Gram(of=task, guess=guess), rounds)
+            if guessed[width, width] < 0.5:  # Every window has a label.
                 return
-            if gram[width, width] < labelled + 0.5:  # Every window has a label.
-                return
-            _fit(model, task, gram, penalty)
+            _fit(model, task, gram + guessed, penalty)

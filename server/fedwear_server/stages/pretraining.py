@@ -25,7 +25,8 @@ def pretraining_steps(design: Design) -> list[Step]:
     if design.private:
         step = descent_step(design, "pretrain", goal, privacy.pretrain)
     else:
-        step = averaging_step(design, "pretrain", Train(goal=goal, training=settings.shared()))
+        train = Train(goal=goal, training=settings.shared(), precision=settings.precision)
+        step = averaging_step(design, "pretrain", train)
     shape = OBJECTIVES[settings.objective].projection
     widths = shape(design.first_model(), goal, design.settings.model.projection)
     projected = spec.but(architecture=spec.architecture.but(projection=widths))

@@ -30,7 +30,9 @@ def loss(model: Model, batch: Batch, goal: Goal) -> Loss:
     steps = encoder.steps(signals * (1 - hidden), every=_PATCH)
     trimmed = encoder.kind.shortest // 2 - 1  # What unpadded convolutions take off each end.
     centres = trimmed + _PATCH * np.arange(steps.shape[1])
-    at = (centres[:, None] + np.arange(_PATCH) - _PATCH // 2).clip(0, length - 1).ravel()
-    errors = (model.projection(steps).view(count, len(at), -1) - signals[:, at]).square()
+    at = (centres[:, None] + np.arange(_PATCH)).ravel()
+    at = at[at < length]
+    restored = model.projection(steps).view(count, -1, signals.shape[2])[:, : len(at)]
+    errors = (restored - signals[:, at]).square()
     value = (errors.mean(2, keepdim=True) * hidden[:, at]).sum() / hidden[:, at].sum().clamp(min=1)
     return Loss(value, spread(steps.mean(1)))
