@@ -1,12 +1,14 @@
-"""How far the paper's fine-tuned score moves from epoch to epoch, on one pretrained encoder.
+"""Why the `paper` recipe's centralised score differs from the paper's.
 
     python benchmarks/paper_epochs.py A_DeviceMotion_data.zip runs/paper-table/simclr-centralised-0
 
-This follows the authors' notebook: one Adam throughout, Keras's initial weights in the head, and a
-fifth of the training windows kept back to choose the epoch. It chooses nothing for fedwear.
+It fine-tunes as the authors' notebook does, three times for each of two encoders: that run's, and
+one pretrained with the notebook's details. It scores every epoch, and chooses nothing for fedwear.
 """
 
 import argparse
+from copy import deepcopy
+from itertools import count, islice
 from pathlib import Path
 
 import numpy as np
@@ -16,11 +18,16 @@ from torch.nn import functional
 
 from fedwear_client.windows import Windows
 from fedwear_common.learning.f1 import f1_scores
+from fedwear_common.learning.model import Model
+from fedwear_common.learning.objectives.simclr import nt_xent
+from fedwear_common.settings import Views
+from fedwear_common.signals.views import Augmenter
 from fedwear_server.checkpoint import Checkpoint
 from fedwear_simulation.datasets.catalogue import open_dataset
 from trials import kept, spread
 
 EPOCHS, BATCH = 50, 200
+STEPS, STEPS_AN_EPOCH = 1000, 9
 
 
 def examples(dataset, subjects, contract):
@@ -30,24 +37,55 @@ def examples(dataset, subjects, contract):
 
 
 def f1(truth, logits):
-    count = logits.shape[1]
-    cells = (truth * count + logits.argmax(1)).bincount(minlength=(count + 1) * count)
-    return f1_scores(cells.view(-1, count).numpy())[0]
+    side = logits.shape[1]
+    cells = (truth * side + logits.argmax(1)).bincount(minlength=(side + 1) * side)
+    return f1_scores(cells.view(-1, side).numpy())[0]
 
 
-def epochs(data, run, seed):
-    """For each: the validation loss, the test F1, and then each test subject's."""
-    torch.manual_seed(seed)
-    model, dataset = Checkpoint.load(run).linear.model().requires_grad_(False), open_dataset(data)
+def as_keras_starts(network):
+    for layer in network.modules():
+        if isinstance(layer, nn.Linear):
+            fans = layer.in_features + layer.out_features * getattr(layer, "kernel", 1)
+            nn.init.uniform_(layer.weight, -((6 / fans) ** 0.5), (6 / fans) ** 0.5)
+            nn.init.zeros_(layer.bias)
+    return network
+
+
+def pretrained(model, windows):
+    """The notebook adds the two views' losses, and its rate reaches zero after 1,000 steps."""
+    spec = model.spec.but(architecture=model.spec.architecture.but(projection=(256, 128, 50)))
+    model = as_keras_starts(Model(spec)).adopt(model, ["scaling"]).train()
+    model.encoder.precision = torch.bfloat16
+    optimiser = torch.optim.SGD(model.trainable(["encoder", "projection"]), 0.1)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, STEPS)
+    view = Augmenter(Views(apply=("rotation",)), ("acc",), np.random.default_rng(0))
+    batches = (b for _ in count() for b in torch.randperm(len(windows)).tensor_split(STEPS_AN_EPOCH))
+    for batch in islice(batches, STEPS):
+        optimiser.zero_grad()
+        projections = model.projection(model.embed(windows[batch].repeat(2, 1, 1), view))
+        (2 * nt_xent(projections, 0.1)).backward()
+        optimiser.step()
+        schedule.step()
+    return model
+
+
+def trials(data, run, anew):
+    torch.manual_seed(0)
+    model, dataset = Checkpoint.load(run).linear.model(), open_dataset(data)
     contract, tested = model.spec.contract, dataset.protocols.test_subjects
-    windows, classes = examples(dataset, [s for s in dataset.subjects if s not in tested], contract)
+    training = examples(dataset, [s for s in dataset.subjects if s not in tested], contract)
     tests = [examples(dataset, [subject], contract) for subject in tested]
-    held, used = torch.randperm(len(classes)).tensor_split([len(classes) // 5])
-    head = nn.Sequential(nn.Linear(96, 1024), nn.ReLU(), nn.Linear(1024, len(contract.classes)))
-    for layer in head[::2]:
-        nn.init.xavier_uniform_(layer.weight)
-        nn.init.zeros_(layer.bias)
-    last = model.encoder_layers()[-1].requires_grad_()
+    held, used = torch.randperm(len(training[1])).tensor_split([len(training[1]) // 5])
+    if anew:
+        model = pretrained(model, training[0][used])
+    return [epochs(deepcopy(model), *training, held, used, tests) for _ in range(3)]
+
+
+def epochs(model, windows, classes, held, used, tests):
+    """For each: the validation loss, the test F1, and then each test subject's."""
+    outputs = len(model.spec.contract.classes)
+    head = as_keras_starts(nn.Sequential(nn.Linear(96, 1024), nn.ReLU(), nn.Linear(1024, outputs)))
+    last = model.requires_grad_(False).encoder_layers()[-1].requires_grad_()
     optimiser, rows = torch.optim.Adam([*last.parameters(), *head.parameters()]), []
     model.encoder.precision = torch.bfloat16
     for _ in range(EPOCHS):
@@ -71,14 +109,19 @@ def main():
     parser.add_argument("data")
     parser.add_argument("run", type=Path)
     given = parser.parse_args()
-    paths = [given.run.with_name(f"{given.run.name}-epochs-{seed}.json") for seed in range(3)]
-    runs = np.array([kept(p, epochs, given.data, given.run, n) for n, p in enumerate(paths)])
-    late = runs[:, EPOCHS // 5 :]
-    print("The epoch that validation chooses", spread([run[run[:, 0].argmin(), 1] for run in runs]))
-    print("The last epoch", spread(runs[:, -1, 1]))
-    print(f"Any epoch after the first {EPOCHS // 5}", spread(late[..., 1].ravel()))
-    for index, subject in enumerate(open_dataset(given.data).protocols.test_subjects):
-        print(f"The same, subject {subject}", spread(late[..., 2 + index].ravel()))
+    for name in "recipe", "notebook":
+        path = given.run.with_name(f"{given.run.name}-{name}.json")
+        runs = np.array(kept(path, trials, given.data, given.run, name == "notebook"))
+        late = runs[:, EPOCHS // 5 :]
+        scores = {
+            "the epoch that validation chooses": [run[run[:, 0].argmin(), 1] for run in runs],
+            "the last epoch": runs[:, -1, 1],
+            f"any epoch after the first {EPOCHS // 5}": late[..., 1].ravel(),
+        }
+        for index, subject in enumerate(open_dataset(given.data).protocols.test_subjects):
+            scores[f"the same, subject {subject}"] = late[..., 2 + index].ravel()
+        for what, values in scores.items():
+            print(f"{name}'s encoder | {what} | {spread(values)}", flush=True)
 
 
 if __name__ == "__main__":
