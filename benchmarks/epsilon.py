@@ -34,6 +34,7 @@ def main():
     panels = figure.subplots(1, len(PANELS), sharey=True)
     for axes, ((unit, trust), budgets) in zip(panels, PANELS.items(), strict=True):
         for line, (label, settings) in enumerate(LINES.items()):
+            shown = budgets[1:2] if settings else budgets  # Private pretraining is slow.
             scores = [
                 trial(
                     given.out / f"{unit}-{trust}-{epsilon}-{line}",
@@ -44,11 +45,11 @@ def main():
                     trust=trust,
                     settings=settings,
                 )["activity"]["f1_weighted"]
-                for epsilon in budgets
+                for epsilon in shown
             ]
-            points = (f"epsilon {e}: {score:.3f}" for e, score in zip(budgets, scores, strict=True))
+            points = (f"epsilon {e}: {score:.3f}" for e, score in zip(shown, scores, strict=True))
             print(unit, trust, label, *points, sep=" | ", flush=True)
-            axes.plot(budgets, scores, "o-" if line == 0 else "s--", label=label)
+            axes.plot(shown, scores, "s" if settings else "o-", label=label)
         axes.set(xscale="log", xlabel="epsilon", title=f"{unit}, {trust}")
         axes.set_xticks(budgets, map(str, budgets))
         axes.minorticks_off()
