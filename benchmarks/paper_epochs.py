@@ -59,7 +59,9 @@ def pretrained(model, windows):
     optimiser = torch.optim.SGD(model.trainable(["encoder", "projection"]), 0.1)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, STEPS)
     view = Augmenter(Views(apply=("rotation",)), ("acc",), np.random.default_rng(0))
-    batches = (b for _ in count() for b in torch.randperm(len(windows)).tensor_split(STEPS_AN_EPOCH))
+    batches = (
+        b for _ in count() for b in torch.randperm(len(windows)).tensor_split(STEPS_AN_EPOCH)
+    )
     for batch in islice(batches, STEPS):
         optimiser.zero_grad()
         projections = model.projection(model.embed(windows[batch].repeat(2, 1, 1), view))

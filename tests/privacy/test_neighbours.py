@@ -64,8 +64,8 @@ BY_SUBJECT = BY_SEGMENT | {
 }
 
 
-def holding(odd, label=1, count=COUNT):
-    windows, labels = alike(count), np.zeros(count)
+def holding(odd, label=1, count=COUNT, others=0):
+    windows, labels = alike(count), np.full(count, float(others))
     windows[VICTIM], labels[VICTIM] = ODD[odd], label
     return recorded(windows, labels)
 
@@ -97,7 +97,8 @@ def test_every_kind_of_task_is_tried():
 def test_a_subject_moves_any_task_by_at_most_the_sensitivity(sent, task):
     instruction = asking(BY_SUBJECT[task])
     nobody = sent(instruction, recorded(alike(0)))
-    moves = [np.linalg.norm(sent(instruction, holding(odd, count=12)) - nobody) for odd in ODD]
+    loads = [holding(odd, count=12, others=-1 if task == "guesses" else 0) for odd in ODD]
+    moves = [np.linalg.norm(sent(instruction, load) - nobody) for load in loads]
     assert 0.9 < max(moves) <= 1
 
 

@@ -1,9 +1,11 @@
 """The commands of docs/flower.md, with Ray and real SuperLinks, which tests share as runs do."""
 
 import json
+import shutil
 import sys
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import mkdtemp
 
 import psutil
 import pytest
@@ -40,8 +42,11 @@ if path := os.environ.get("NODE_LOG"):
 @contextmanager
 def local_superlink(home):
     """Yields a shell whose `flwr` keeps to a SuperLink of its own."""
-    port = free_port()
+    port, ray = free_port(), Path(mkdtemp())  # Short, since it holds sockets.
+    (ray / "ray").mkdir()
+    (ray / "ray/ray_current_cluster").write_text(f"127.0.0.1:{free_port()}")  # One that has died.
     own = {
+        "RAY_TMPDIR": str(ray),
         "FLWR_HOME": str(home / "flwr"),
         "FLWR_LOCAL_SUPERLINK_HTTP_API_PORT": str(port),
         "FLWR_LOCAL_CONTROL_API_PORT": str(free_port()),
@@ -60,6 +65,7 @@ def local_superlink(home):
                 for process in [superlink, *superlink.children(recursive=True)]:
                     with suppress(psutil.NoSuchProcess):
                         process.kill()
+        shutil.rmtree(ray, ignore_errors=True)
 
 
 @pytest.fixture(scope="module")

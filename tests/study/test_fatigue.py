@@ -63,7 +63,7 @@ def test_a_test_subject_without_labels_is_named(study, write_cohort, tmp_path):
 
 
 def test_under_privacy_nothing_about_labels_is_read_from_the_data(study, write_cohort, tmp_path):
-    with pytest.raises(InputError, match=r"data\.window.*data\.classes"):
+    with pytest.raises(InputError, match=r"data\.classes.*data\.window"):
         study({"data.source": str(write_cohort(tmp_path)), "privacy.epsilon": 8})
 
 

@@ -51,4 +51,5 @@ class Grid:
             (view, *(f"{getattr(cell, measure):.3f}" for cell in self.cells if cell.first == view))
             for view in self.views
         ]
-        return Table(("First view", *self.views), rows)
+        # Eight whole names would not fit a terminal's 80 columns.
+        return Table(("First view", *(view[:5] for view in self.views)), rows)

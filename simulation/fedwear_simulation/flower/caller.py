@@ -18,6 +18,7 @@ from fedwear_common.flower.internals import local_superlink_port, submission_tim
 
 # Ray and the workers have read these by the time that the ServerApp could change them.
 _FIXED = ("HOME", "FEDWEAR_CACHE", "XDG_CACHE_HOME", "RAY_ADDRESS", "RAY_AUTH_MODE")
+OWN_RAY = "local"
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,12 @@ class Caller:
 
     def adopt(self) -> None:
         """Takes on the caller's folder and data, or refuses a SuperLink that differs otherwise."""
-        stale = [name for name in _FIXED if self.environment[name] != os.environ.get(name, "")]
+        unset = {"RAY_ADDRESS": OWN_RAY}
+        stale = [
+            name
+            for name in _FIXED
+            if (self.environment[name] or unset.get(name)) != (os.getenv(name) or unset.get(name))
+        ]
         if self.python.parent.resolve() != Path(sys.executable).parent.resolve():
             stale.append("Python environment")
         if stale:

@@ -14,10 +14,14 @@ from flwr.clientapp import ClientApp
 from fedwear_common.errors import StudyError
 from fedwear_common.flower.envelope import unwrap, wrap
 from fedwear_common.messages import Request
+from fedwear_simulation.flower.caller import OWN_RAY
 from fedwear_simulation.hosts.parcel import LocalLink
 from fedwear_simulation.hosts.pool import Pool, cores, usual_workers
 
 app = ClientApp()
+# Flower imports this just before it starts Ray. Given no address, Ray would join whichever cluster
+# last left one on this machine, and wait for ever if that has died.
+os.environ.setdefault("RAY_ADDRESS", OWN_RAY)
 
 
 @cache
