@@ -73,8 +73,7 @@ def per_round(name, given, python):
 
 
 def stock_study(data, python):
-    recipe = {"recipe": "paper", "pretrain.precision": "full", "finetune.precision": "full"}
-    result = run_peer(python, "flower", {"data.source": data} | recipe)
+    result = run_peer(python, "flower", {"data.source": data, "recipe": "paper"})
     confusion = np.pad(result["confusion"], ((0, 1), (0, 0)))
     return result["ended"] - result["started"], f1_scores(confusion)[0]
 
@@ -86,7 +85,7 @@ def default_study(data, seed):
 
 
 def time_to_f1(given, python):
-    """Stock Flower runs once, since it takes over half an hour. Both are timed to their end."""
+    """Stock Flower, which is given bfloat16 too, runs once. Both are timed to their end."""
     slow, target = kept(given.out / "study-flower.json", stock_study, given.data, python)
     runs = [
         kept(given.out / f"study-fedwear-{seed}.json", default_study, given.data, seed)
