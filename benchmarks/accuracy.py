@@ -19,7 +19,6 @@ ROWS = {
         {**SEGMENT, "epsilon": 3, "trust": "local"},
     ),
     "tug": ("tug", "activity", "f1_macro", {}),
-    "tug-five-folds": ("tug", "activity", "f1_macro", {"folds": 5}),
     "mefar": ("mefar", "fatigue", "mae", {"folds": 5}),
     "synthetic": ("synthetic", "fatigue", "mae", {}),
     "synthetic-no-ppg-eda": ("synthetic", "fatigue", "mae", {"sensors": "acc,gyro,temp"}),

@@ -41,7 +41,6 @@ ROUNDS = {
         ["flower"],
         ["mixed"],
     ),
-    "thousand-one-epoch": (_THOUSAND, ["flower"], ["mixed"]),
 }
 
 

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 import fedwear
-from fedwear_common.learning.model_file import MODEL_FILE, load_model
+from fedwear_common.learning.model_file import load_model
 from fedwear_server.run_folder import Config
 from fedwear_server.scores import f1_scores
 
@@ -42,7 +42,7 @@ def main():
     parser.add_argument("run", type=Path)
     parser.add_argument("data", type=zipfile.ZipFile)
     given = parser.parse_args()
-    for run in sorted(path.parent for path in given.run.rglob(MODEL_FILE)):
+    for run in sorted(given.run.glob("fold-*")) or [given.run]:
         classes = load_model(run)[0].spec.contract.classes
         for subject in Config.read(run).origin.splits[0].test:
             with TemporaryDirectory() as scratch:
