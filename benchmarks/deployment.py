@@ -32,7 +32,7 @@ os.environ.update(
 )
 
 from deployment.rig import Site, succeed, until  # noqa: E402
-from fedwear_server.federation import Federation  # noqa: E402
+from fedwear_server.aggregation.federation import Federation  # noqa: E402
 from ports import free_port  # noqa: E402
 
 NAMES, ROUNDS = "234", 6

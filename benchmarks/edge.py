@@ -31,11 +31,11 @@ from fedwear_client.edge.bundle import Bundle
 from fedwear_client.edge.network import Network
 from fedwear_client.edge.service import SERVICE
 from fedwear_client.recordings.single import prepare_recording
-from fedwear_client.windows import UNLABELLED, Windows
+from fedwear_client.recordings.windows import UNLABELLED, Windows
 from fedwear_common.learning.encoders import Encoder
-from fedwear_common.learning.f1 import f1_scores
 from fedwear_common.signals.sensors import Preparation
-from fedwear_server.run_folder import Config, fold_folder
+from fedwear_common.targets.f1 import f1_scores
+from fedwear_server.results.run_folder import Config, fold_folder
 from fedwear_simulation.datasets.catalogue import open_dataset
 from fedwear_simulation.datasets.synthetic import Synthetic
 
@@ -92,10 +92,10 @@ def model(run: Path, data: str, scratch: Path) -> None:
     jobs["paper"] = lambda window: paper(torch.from_numpy(window))
     taken = {name: [] for name in jobs}
     for _ in range(5):
-        for name, job in jobs.items():
+        for name, context in jobs.items():
             for window in rows:
                 start = time.perf_counter()
-                job(window)
+                context(window)
                 taken[name].append(time.perf_counter() - start)
     micro = {name: 1e6 * np.median(seconds) for name, seconds in taken.items()}
 
@@ -218,7 +218,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("job", choices=["model", "serve", "page", "install"])
+    parser.add_argument("context", choices=["model", "serve", "page", "install"])
     parser.add_argument("folder", type=Path)
     parser.add_argument("data", nargs="*")
     parser.add_argument("--streams", type=int, default=100)
@@ -226,11 +226,11 @@ def main() -> None:
     parser.add_argument("--shots", type=Path)
     given = parser.parse_args()
     with TemporaryDirectory() as scratch:
-        if given.job == "model":
+        if given.context == "model":
             model(given.folder, *given.data, Path(scratch))
-        elif given.job == "serve":
+        elif given.context == "serve":
             serve(given.folder, given.streams, given.seconds)
-        elif given.job == "page":
+        elif given.context == "page":
             page(given.folder, [Path(path) for path in given.data], given.shots, Path(scratch))
         else:
             install(given.folder, Path(scratch))

@@ -18,15 +18,15 @@ from timeit import repeat
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from fedwear_client.device import Device
-from fedwear_client.ledger import Ledger
-from fedwear_client.policy import Policy
-from fedwear_common.instruction import Instruction
-from fedwear_common.layers import resolve
+from fedwear_client.core.device import Device
+from fedwear_client.core.ledger import Ledger
+from fedwear_client.core.policy import Policy
 from fedwear_common.learning.model import Model
 from fedwear_common.learning.spec import Contract, ModelSpec
-from fedwear_common.messages import Request
-from fedwear_common.tasks import Goal, Train
+from fedwear_common.protocol.instruction import Instruction
+from fedwear_common.protocol.messages import Request
+from fedwear_common.protocol.tasks import LossSpec, Train
+from fedwear_common.settings.layers import resolve
 from fedwear_simulation.datasets.catalogue import open_dataset
 from peers.stock_torch import SimCLR
 
@@ -65,7 +65,7 @@ def ours(recipe, precision):
     contract = Contract(sensors=("acc",), rate=50, window=WINDOW, hop=100)
     model = Model.initial(ModelSpec(contract=contract, architecture=settings.model), 0)
     views = {"views": settings.pretrain.views, "neighbours": settings.pretrain.neighbours}
-    goal = Goal(objective="simclr", parts=("encoder", "projection"), **views)
+    goal = LossSpec(objective="simclr", parts=("encoder", "projection"), **views)
     instruction = Instruction(
         stage="pretrain",
         cohort=("1",),

@@ -16,13 +16,13 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from fedwear_client.windows import Windows
-from fedwear_common.learning.f1 import f1_scores
+from fedwear_client.recordings.windows import Windows
 from fedwear_common.learning.model import Model
 from fedwear_common.learning.objectives.simclr import nt_xent
-from fedwear_common.settings import Views
+from fedwear_common.settings.schema import Views
 from fedwear_common.signals.views import Augmenter
-from fedwear_server.checkpoint import Checkpoint
+from fedwear_common.targets.f1 import f1_scores
+from fedwear_server.study.checkpoint import Checkpoint
 from fedwear_simulation.datasets.catalogue import open_dataset
 from trials import kept, spread
 
@@ -53,7 +53,9 @@ def as_keras_starts(network):
 
 def pretrained(model, windows):
     """The notebook adds the two views' losses, and its rate reaches zero after 1,000 steps."""
-    spec = model.spec.but(architecture=model.spec.architecture.but(projection=(256, 128, 50)))
+    spec = model.spec.replace(
+        architecture=model.spec.architecture.replace(projection=(256, 128, 50))
+    )
     model = as_keras_starts(Model(spec)).adopt(model, ["scaling"]).train()
     model.encoder.precision = torch.bfloat16
     optimiser = torch.optim.SGD(model.trainable(["encoder", "projection"]), 0.1)

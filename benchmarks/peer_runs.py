@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from fedwear_client.windows import Windows
+from fedwear_client.recordings.windows import Windows
 from fedwear_simulation.simulation import Simulation
 
 PEERS = Path(__file__).resolve().parent / "peers"

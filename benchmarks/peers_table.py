@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 import fedwear
-from fedwear_common.learning.f1 import f1_scores
+from fedwear_common.targets.f1 import f1_scores
 from peer_runs import environment, run_peer
 from trials import arguments, kept, spread
 

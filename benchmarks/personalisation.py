@@ -17,8 +17,8 @@ import pandas as pd
 
 import fedwear
 from fedwear_common.learning.model_file import load_model
-from fedwear_server.run_folder import Config
-from fedwear_server.scores import f1_scores
+from fedwear_server.results.run_folder import Config
+from fedwear_server.results.scores import f1_scores
 
 ROWS = 30 * 50
 

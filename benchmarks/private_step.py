@@ -23,21 +23,21 @@ from opacus.optimizers import DPOptimizer
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fedwear_client.examples import Examples
-from fedwear_client.release import clipped_sum, release
-from fedwear_client.tasks.job import Job
-from fedwear_client.tasks.table import units
-from fedwear_client.windows import Windows
+from fedwear_client.backends.examples import Examples
+from fedwear_client.backends.pytorch.context import TaskContext
+from fedwear_client.backends.pytorch.table import units
+from fedwear_client.core.release import clipped_sum, release
+from fedwear_client.recordings.windows import Windows
 from fedwear_common.learning.convolution import TimeConv
 from fedwear_common.learning.model import Model, flatten
 from fedwear_common.learning.spec import Contract, ModelSpec
 from fedwear_common.privacy.mechanism import Mechanism, Noise
-from fedwear_common.settings import Architecture
-from fedwear_common.tasks import Goal, Gradient
+from fedwear_common.protocol.tasks import Gradient, LossSpec
+from fedwear_common.settings.schema import Architecture
 from fedwear_simulation.datasets.synthetic import Synthetic
 from fedwear_simulation.datasets.synthetic.schedule import CLASSES
 
-STEP = Gradient(goal=Goal(parts=("encoder", "activity")))
+STEP = Gradient(goal=LossSpec(parts=("encoder", "activity")))
 NOISE = Noise(unit="segment", trust="local", multiplier=1, clip=1)
 
 
@@ -67,7 +67,7 @@ class Stock(nn.Module):
 
 @dataclass(frozen=True)
 class Contest:
-    job: Job
+    context: TaskContext
     batch: tuple[Tensor, Tensor, Tensor]
     stock: GradSampleModule
 
@@ -87,11 +87,11 @@ class Contest:
         everything = examples.everything
         batch = windows.take(everything), examples.features(model, everything), examples.targets
         mechanism = Mechanism(STEP.dimension(model), 1, NOISE)
-        job = Job(model, mechanism, lambda _: examples, np.random.default_rng())
-        return cls(job, batch, GradSampleModule(Stock(model), loss_reduction="sum"))
+        context = TaskContext(model, mechanism, lambda _: examples, np.random.default_rng())
+        return cls(context, batch, GradSampleModule(Stock(model), loss_reduction="sum"))
 
     def ours(self) -> None:
-        release(units(STEP, self.job), self.job.mechanism, None)
+        release(units(STEP, self.context), self.context.mechanism, None)
 
     def opacus(self, physical: int) -> Tensor:
         """The clipped sum, laid out as ours is."""
@@ -115,8 +115,8 @@ class Contest:
 
     def difference(self) -> float:
         """Between the two clipped sums, as a share of their length."""
-        mechanism, theirs = self.job.mechanism, self.opacus(len(self.batch[0])).numpy()
-        ours = clipped_sum(units(STEP, self.job), mechanism) * mechanism.grid
+        mechanism, theirs = self.context.mechanism, self.opacus(len(self.batch[0])).numpy()
+        ours = clipped_sum(units(STEP, self.context), mechanism) * mechanism.grid
         return float(np.linalg.norm(ours - theirs) / np.linalg.norm(theirs))
 
 

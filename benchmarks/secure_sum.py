@@ -19,9 +19,13 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from fedwear_common.secure_sum.coordinator import Answers, Coordinator
-from fedwear_common.secure_sum.masker import Masker
-from fedwear_common.secure_sum.roster import new_identity, public_identity, threshold
+from fedwear_common.protocol.secure_aggregation.coordinator import Answers, Coordinator
+from fedwear_common.protocol.secure_aggregation.masker import Masker
+from fedwear_common.protocol.secure_aggregation.roster import (
+    new_identity,
+    public_identity,
+    threshold,
+)
 
 Values = NDArray[np.float32]
 Round = Callable[[], NDArray[Any]]

@@ -8,7 +8,7 @@ It counts the packed messages, secure sum included, but not their HTTP and TLS w
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from fedwear_server.progress import Silent
+from fedwear_server.study.progress import Silent
 from fedwear_simulation.hosts.pool import Pool, usual_workers
 from fedwear_simulation.simulation import Simulation
 from trials import arguments, kept, spread

@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedwear_client.adaptation import adapt
+from fedwear_client.personalisation import adapt
 from fedwear_client.recordings.cache import prepare_subject
 from fedwear_client.recordings.subjects import find_owner
 from fedwear_common.errors import InputError
 from fedwear_common.learning.model_file import MODEL_FILE, load_model, save_model
 from fedwear_common.storage import is_vacant, write_atomically
-from fedwear_server.run_folder import claimed
-from fedwear_server.statement import PRIVACY_FILE, Statement
+from fedwear_server.privacy.statement import PRIVACY_FILE, Statement
+from fedwear_server.results.run_folder import claimed
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def personalize(model: str | Path, data: str | Path, out: str | Path) -> Persona
         folder.chmod(0o700)
         statement = Statement(synthetic=provenance.synthetic, secure_sum=False, personal=True)
         write_atomically(folder / PRIVACY_FILE, statement.model_dump_json(indent=2))
-        save_model(folder / MODEL_FILE, network, provenance.but(private=False))
+        save_model(folder / MODEL_FILE, network, provenance.replace(private=False))
     return Personalised(
         folder=folder,
         windows=windows,

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from fedwear_common.options import OPTIONS, chosen_settings
-from fedwear_common.recipes import Layer
-from fedwear_server.progress import Progress, Silent
-from fedwear_server.results import Results
+from fedwear_common.settings.options import OPTIONS, chosen_settings
+from fedwear_common.settings.recipes import Layer
+from fedwear_server.results.results import Results
+from fedwear_server.study.progress import Progress, Silent
 from fedwear_simulation.hosts.pool import Pool, usual_workers
 from fedwear_simulation.simulation import Simulation
 

@@ -8,13 +8,13 @@ from pathlib import Path
 import tomli_w
 
 from fedwear_common.errors import InputError
-from fedwear_common.layers import read_layer, resolve
-from fedwear_common.recipes import PAPER_VIEWS, SWEEP, Layer
+from fedwear_common.settings.layers import read_layer, resolve
+from fedwear_common.settings.recipes import PAPER_VIEWS, SWEEP, Layer
 from fedwear_common.storage import write_atomically
-from fedwear_server.design import Design
-from fedwear_server.presentation.grid import Cell, Grid
-from fedwear_server.progress import Progress, Silent
-from fedwear_server.run_folder import check_unused, claimed
+from fedwear_server.reports.grid import Cell, Grid
+from fedwear_server.results.run_folder import check_unused, claimed
+from fedwear_server.study.design import Design
+from fedwear_server.study.progress import Progress, Silent
 from fedwear_simulation.datasets.catalogue import open_dataset
 from fedwear_simulation.hosts.pool import Pool, usual_workers
 from fedwear_simulation.simulation import Simulation

@@ -7,8 +7,8 @@ import pytest
 
 import fedwear
 from fedwear.cli import main
-from fedwear_client.ledger import Ledger
-from fedwear_client.policy import Policy
+from fedwear_client.core.ledger import Ledger
+from fedwear_client.core.policy import Policy
 from fedwear_common.privacy.events import Event
 from fedwear_simulation.datasets.download import Download
 
@@ -95,7 +95,7 @@ def test_bad_input_gets_one_line(budget, words, remedy):
 
 
 def test_a_finished_run_is_priced_from_its_events_not_its_figures(budget, finished, run):
-    (run / "privacy.json").write_text(finished.privacy.but(epsilon=0.1).model_dump_json())
+    (run / "privacy.json").write_text(finished.privacy.replace(epsilon=0.1).model_dump_json())
     shown = budget("show --json", run)
     assert shown["epsilon"] == finished.privacy.epsilon
     assert shown["epsilon_all_folds"] == finished.privacy.epsilon_all_folds
@@ -143,7 +143,7 @@ def test_an_unfinished_run_is_priced_from_its_ledgers(budget, finished, run):
 
 
 def test_a_device_is_priced_under_its_own_policy(budget, tmp_path):
-    ledger = Ledger.create(tmp_path / "ledger.sqlite", [RELEASE.but(steps=4)]).path
+    ledger = Ledger.create(tmp_path / "ledger.sqlite", [RELEASE.replace(steps=4)]).path
     alone = budget("show --json", ledger)
     assert (alone["trust"], alone["left"]) == ("distributed", None)
 

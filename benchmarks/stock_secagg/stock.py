@@ -26,18 +26,18 @@ class Trainer(NumPyClient):
         import torch
 
         from fedwear.owner_data import OwnerData
-        from fedwear_client.holdings import Holdings, seeded
-        from fedwear_client.order import Order
-        from fedwear_client.tasks.job import Job
-        from fedwear_client.tasks.table import units
+        from fedwear_client.backends.local_data import LocalData, seeded
+        from fedwear_client.backends.pytorch.context import TaskContext
+        from fedwear_client.backends.pytorch.table import units
+        from fedwear_client.core.admission import Order
 
         torch.set_num_threads(1)
         order = Order.unpack(Path(self.run["instruction"]).read_bytes())
-        holdings = Holdings(self.name, OwnerData.open(self.run["data"], self.name).load, b"")
-        examples = partial(holdings.examples, order.instruction)
+        local_data = LocalData(self.name, OwnerData.open(self.run["data"], self.name).load, b"")
+        examples = partial(local_data.examples, order.instruction)
         model = order.model().load(parameters[0].tobytes())
-        job = Job(model, order.mechanism, examples, seeded(self.name))
-        [blocks] = units(order.instruction.task, job)
+        context = TaskContext(model, order.mechanism, examples, seeded(self.name))
+        [blocks] = units(order.instruction.task, context)
         return [torch.cat(list(blocks), 1)[0].float().numpy()], 1, {}
 
 

@@ -20,6 +20,6 @@ class Record(BaseModel):
         """Raises ValueError on anything but a packed record of this type."""
         return cls.model_validate(msgpack.unpackb(packed))
 
-    def but(self, **changes: object) -> Self:
+    def replace(self, **changes: object) -> Self:
         """A copy with some fields changed."""
         return self.model_copy(update=changes)

@@ -8,17 +8,23 @@ from urllib.parse import unquote
 
 from rich.console import Group, RenderableType
 
-from fedwear_client.ledger import LEDGER_FILE, Ledger
-from fedwear_client.policy import POLICY_FILE, Policy
+from fedwear_client.core.ledger import LEDGER_FILE, Ledger
+from fedwear_client.core.policy import POLICY_FILE, Policy
 from fedwear_common.errors import InputError
 from fedwear_common.privacy.accounting import Guarantee, epsilon
 from fedwear_common.privacy.events import Event
-from fedwear_server.checkpoint import CHECKPOINT_FILE
-from fedwear_server.presentation import wording
-from fedwear_server.presentation.console import drawn, line
-from fedwear_server.presentation.privacy import people_table, stage_table, view_table
-from fedwear_server.run_folder import CONFIG_FILE, DEVICES_FOLDER, Config, fold_folder, study_folder
-from fedwear_server.statement import PRIVACY_FILE, Events, Statement
+from fedwear_server.privacy.statement import PRIVACY_FILE, Events, Statement
+from fedwear_server.reports import wording
+from fedwear_server.reports.console import drawn, line
+from fedwear_server.reports.privacy import people_table, stage_table, view_table
+from fedwear_server.results.run_folder import (
+    CONFIG_FILE,
+    DEVICES_FOLDER,
+    Config,
+    fold_folder,
+    study_folder,
+)
+from fedwear_server.study.checkpoint import CHECKPOINT_FILE
 
 
 class Account(Statement):
@@ -56,7 +62,7 @@ def _finished(file: Path) -> Account:
     derived = _priced(blank, events, stored.guarantee, file)
     if not isclose(derived.epsilon or 0, stored.epsilon or 0, rel_tol=0.01):
         notes.append(f"{file.name} states epsilon {stored.epsilon}, which its events do not give.")
-    return derived.but(notes=tuple(notes))
+    return derived.replace(notes=tuple(notes))
 
 
 def _unfinished(run: Path) -> Account:
@@ -84,7 +90,7 @@ def _unfinished(run: Path) -> Account:
             guarantee = Policy.read(folder / DEVICES_FOLDER / POLICY_FILE).guarantee
         models.append({name: _events(ledgers[name]) for name in split.train if ledgers})
     notes = ("This run has not finished. These figures are from its devices' ledgers so far.",)
-    blank = blank.but(budget=privacy.epsilon, colluders=privacy.colluders, notes=notes)
+    blank = blank.replace(budget=privacy.epsilon, colluders=privacy.colluders, notes=notes)
     return _priced(blank, models, guarantee, run)
 
 
@@ -95,11 +101,11 @@ def _device(ledger: Path) -> Account:
         usual = Policy()
         if events:
             last = events[-1]
-            usual = usual.but(
+            usual = usual.replace(
                 unit=last.unit, trust=last.trust, segment_seconds=last.segment_seconds
             )
         note = f"No {POLICY_FILE} lies beside it, so it is priced in its own unit and trust."
-        return _priced(blank.but(notes=(note,)), model, usual.guarantee, ledger)
+        return _priced(blank.replace(notes=(note,)), model, usual.guarantee, ledger)
     policy, notes = Policy.read(beside), []
     priced = _priced(blank, model, policy.guarantee, ledger) if policy.private or events else blank
     scores, rounds = (Ledger(ledger).count_plain(own_score=own) for own in (True, False))
@@ -109,8 +115,8 @@ def _device(ledger: Path) -> Account:
         notes.append("The policy allows studies without DP, so its budget does not bind.")
     if rounds:
         notes.append(f"Answers sent without noise: {rounds}. No epsilon holds for this device.")
-        return blank.but(secure_sum=policy.require_masks, notes=tuple(notes))
-    return priced.but(
+        return blank.replace(secure_sum=policy.require_masks, notes=tuple(notes))
+    return priced.replace(
         secure_sum=policy.require_masks,
         colluders=policy.colluders,
         budget=policy.epsilon if policy.private else None,

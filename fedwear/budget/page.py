@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fedwear_common.errors import InputError
-from fedwear_server.presentation.board import Outline, board_page
-from fedwear_server.run_folder import CONFIG_FILE, Config, study_folder
-from fedwear_server.statement import Statement
+from fedwear_server.privacy.statement import Statement
+from fedwear_server.reports.board import Outline, board_page
+from fedwear_server.results.run_folder import CONFIG_FILE, Config, study_folder
 
 
 def outline(path: Path) -> Outline:
@@ -17,7 +17,7 @@ def outline(path: Path) -> Outline:
     config = Config.read(run)
     first = study_folder(run, 0, len(config.origin.splits))
     # Each fold fills in its own sensors and tasks.
-    return Outline.of(config.but(settings=Config.read(first).settings))
+    return Outline.of(config.replace(settings=Config.read(first).settings))
 
 
 def write_page(file: Path, privacy: Statement, study: Outline, notes: Sequence[str] = ()) -> None:

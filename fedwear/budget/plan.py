@@ -7,15 +7,15 @@ from pydantic import Field
 from rich.console import Group, RenderableType
 
 from fedwear_common.errors import InputError
-from fedwear_common.layers import resolve
 from fedwear_common.privacy.mechanism import MAX_SEGMENTS
-from fedwear_common.recipes import Layer
-from fedwear_server.presentation import wording
-from fedwear_server.presentation.board import Outline
-from fedwear_server.presentation.console import drawn, line
-from fedwear_server.presentation.privacy import stage_table, view_table
-from fedwear_server.statement import Events, Spend, Statement, stage_spends
-from fedwear_server.study import Study
+from fedwear_common.settings.layers import resolve
+from fedwear_common.settings.recipes import Layer
+from fedwear_server.privacy.statement import Events, Spend, Statement, stage_spends
+from fedwear_server.reports import wording
+from fedwear_server.reports.board import Outline
+from fedwear_server.reports.console import drawn, line
+from fedwear_server.reports.privacy import stage_table, view_table
+from fedwear_server.study.study import Study
 from fedwear_simulation.datasets import motionsense
 from fedwear_simulation.datasets.catalogue import open_dataset
 from fedwear_simulation.datasets.dataset import Dataset, Protocols
@@ -86,13 +86,13 @@ def plan(chosen: Layer, subjects: int | None = None) -> tuple[Plan, Outline]:
     views = {name: e for name, e in priced.other_views.items() if name != "subject"}
     stages = stage_spends(list(study.budget.values()), design.guarantee)
     outline = replace(
-        Outline.of(simulation.config.but(settings=design.settings)),
+        Outline.of(simulation.config.replace(settings=design.settings)),
         kind="plan",
         title=priced.data or "A planned study",
     )
     if subjects:  # The stand-in's sensors are not the study's.
         outline = replace(outline, sensors=settings.data.sensors or ())
-    return priced.but(stages=stages, other_views=views, subjects={}), outline
+    return priced.replace(stages=stages, other_views=views, subjects={}), outline
 
 
 def _without_download(name: str | None) -> Dataset:
@@ -109,7 +109,7 @@ def _models(studies: list[Study]) -> Iterator[Events]:
     kinds = {tuple((past.get(n, ()), n in train) for past, train in roles) for n in everyone}
     for fold, study in enumerate(studies):
         planned = tuple(
-            event.but(segments=MAX_SEGMENTS, groups=0) if event.segments else event
+            event.replace(segments=MAX_SEGMENTS, groups=0) if event.segments else event
             for event in study.budget.values()
         )
         yield {str(n): kind[fold][0] + planned * kind[fold][1] for n, kind in enumerate(kinds)}

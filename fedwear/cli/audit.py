@@ -23,7 +23,7 @@ def audit(
     json: Json = False,
 ) -> None:
     """Attack a private run on canaries. Exit 1 if it leaks more than its epsilon allows."""
-    from fedwear_server.presentation.terminal import TerminalProgress
+    from fedwear_server.reports.terminal import TerminalProgress
     from fedwear_simulation.audit import trial
 
     with TerminalProgress() as progress:

@@ -63,9 +63,9 @@ def init(
     from pydantic import ValidationError
 
     from fedwear.owner_data import OwnerData
+    from fedwear_client.core.policy import Policy
+    from fedwear_client.deployment.consent_text import policy_terms
     from fedwear_client.deployment.folder import CARD_FILE, DeviceFolder
-    from fedwear_client.deployment.terms import policy_terms
-    from fedwear_client.policy import Policy
 
     given = {
         "private": not no_dp,
@@ -108,9 +108,9 @@ def approve(
     yes: Yes = False,
 ) -> None:
     """Agree to a server and its devices, or to a changed policy.toml."""
+    from fedwear_client.deployment.consent_text import invitation_terms, policy_terms
     from fedwear_client.deployment.folder import DeviceFolder
-    from fedwear_client.deployment.terms import invitation_terms, policy_terms
-    from fedwear_common.deployment.papers import Invitation
+    from fedwear_common.protocol.identities import Invitation
 
     device = DeviceFolder(folder)
     consent, policy = device.standing_consent(), device.policy()
@@ -145,8 +145,8 @@ def status(folder: Folder) -> None:
     from rich.console import Console
 
     from fedwear.budget.account import account, render
+    from fedwear_client.deployment.consent_text import policy_terms
     from fedwear_client.deployment.folder import DeviceFolder, OwnScores
-    from fedwear_client.deployment.terms import policy_terms
 
     device = DeviceFolder(folder)
     consent = device.consent()

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Context, Option
 
 if TYPE_CHECKING:
-    from fedwear_common.recipes import Layer
+    from fedwear_common.settings.recipes import Layer
 
 Data = Annotated[
     str | None,
@@ -43,7 +43,7 @@ Trust = Annotated[str | None, Option(metavar="distributed|local", help="Who adds
 
 def chosen(context: Context) -> "Layer":
     """The settings that a command's flags give. Its parameters bear the names in `OPTIONS`."""
-    from fedwear_common.options import OPTIONS, chosen_settings
+    from fedwear_common.settings.options import OPTIONS, chosen_settings
 
     given = context.params
     options = {name: value for name, value in given.items() if name in OPTIONS}

@@ -31,7 +31,7 @@ def init(
 
 
 def _announce(invitation: Path) -> None:
-    from fedwear_common.deployment.papers import Invitation
+    from fedwear_common.protocol.identities import Invitation
 
     print(f"Send {invitation} to every enrolled device.")
     print(f"Its fingerprint is {Invitation.read(invitation).fingerprint}.")
@@ -42,7 +42,7 @@ def enrol(
     folder: Folder, cards: Annotated[list[Path], Argument(help="Devices' card.json files.")]
 ) -> None:
     """Admit devices, and write the invitation that every device's owner approves."""
-    from fedwear_common.deployment.papers import Card
+    from fedwear_common.protocol.identities import Card
     from fedwear_server.deployment.folder import ServerFolder
 
     invitation = ServerFolder(folder).change(enrol=cards)
@@ -119,10 +119,10 @@ def run(
     from fedwear_server.deployment.deployment import deploy
     from fedwear_server.deployment.federation import Patience
     from fedwear_server.deployment.folder import ServerFolder
-    from fedwear_server.planning import fresh_folder
-    from fedwear_server.presentation.summary import summary
-    from fedwear_server.presentation.terminal import TerminalProgress
-    from fedwear_server.run_folder import CONFIG_FILE
+    from fedwear_server.launch.planning import fresh_folder
+    from fedwear_server.reports.summary import summary
+    from fedwear_server.reports.terminal import TerminalProgress
+    from fedwear_server.results.run_folder import CONFIG_FILE
 
     keep_loopback_direct()
     out, patience = out if out or resume else fresh_folder(), Patience(deadline, wait, quorum)

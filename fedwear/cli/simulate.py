@@ -30,10 +30,10 @@ def simulate(
     from rich.console import Console
 
     from fedwear.simulating import run
-    from fedwear_server.planning import fresh_folder
-    from fedwear_server.presentation.summary import summary
-    from fedwear_server.presentation.terminal import TerminalProgress
-    from fedwear_server.run_folder import CONFIG_FILE
+    from fedwear_server.launch.planning import fresh_folder
+    from fedwear_server.reports.summary import summary
+    from fedwear_server.reports.terminal import TerminalProgress
+    from fedwear_server.results.run_folder import CONFIG_FILE
 
     folder = out if out or resume else fresh_folder()
     with resumable(["simulate"], folder, CONFIG_FILE), TerminalProgress() as progress:

@@ -27,8 +27,8 @@ def sweep(
     from rich.console import Console
 
     from fedwear import sweeping
-    from fedwear_server.presentation.console import drawn, line
-    from fedwear_server.presentation.terminal import TerminalProgress
+    from fedwear_server.reports.console import drawn, line
+    from fedwear_server.reports.terminal import TerminalProgress
 
     with resumable(["sweep"], out, sweeping.SETTINGS_FILE):
         grid = sweeping.sweep(options.chosen(context), views, out, resume, TerminalProgress())

@@ -16,10 +16,10 @@ from fedwear_client.edge.bundle import MANIFEST_FILE, Check, Manifest, Precision
 from fedwear_client.edge.network import Network
 from fedwear_common.errors import InputError, StudyError
 from fedwear_common.learning.model_file import MODEL_FILE, pack_model
-from fedwear_common.settings import TaskName
+from fedwear_common.settings.schema import TaskName
 from fedwear_common.signals.sensors import SENSORS
 from fedwear_common.storage import is_vacant, write_atomically
-from fedwear_server.statement import PRIVACY_FILE, Statement
+from fedwear_server.privacy.statement import PRIVACY_FILE, Statement
 
 PAGE_FOLDER = "phone"
 
@@ -39,7 +39,7 @@ def export(run: str | Path, out: str | Path) -> Manifest:
     # For `personalize`. Subjects are named only where a guarantee rests on their events.
     origin = network.provenance
     files[MODEL_FILE] = pack_model(
-        network.model, origin if origin.private else origin.but(subjects={})
+        network.model, origin if origin.private else origin.replace(subjects={})
     )
     graphs, withheld = {}, {}
     for task in network.contract.tasks:
@@ -63,7 +63,7 @@ def export(run: str | Path, out: str | Path) -> Manifest:
         shown = page.files(manifest, files, web_runtime())
         files |= {f"{PAGE_FOLDER}/{name}": content for name, content in shown.items()}
     except Unavailable as error:
-        manifest = manifest.but(withheld=withheld | {PAGE_FOLDER: str(error)})
+        manifest = manifest.replace(withheld=withheld | {PAGE_FOLDER: str(error)})
     files[MANIFEST_FILE] = manifest.model_dump_json(indent=2).encode()
     _write(out, files, like=folder)
     return manifest

@@ -37,7 +37,7 @@ def files(
     """A folder that stands alone, so that hosting it shows nothing else of the bundle."""
     found = {
         file.name: file.read_bytes()
-        for file in resources.files("fedwear.export").joinpath("phone").iterdir()
+        for file in resources.files("fedwear_client").joinpath("phone").iterdir()
     }
     names = [graph_file(task, "float") for task in manifest.contract.tasks]
     found |= runtime | {name: graphs[name] for name in names}

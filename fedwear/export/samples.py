@@ -4,9 +4,9 @@ import numpy as np
 import torch
 
 from fedwear_client.edge.answers import Array
-from fedwear_client.windows import Windows
+from fedwear_client.recordings.windows import Windows
 from fedwear_common.learning.spec import Contract
-from fedwear_common.settings import TaskName, Views
+from fedwear_common.settings.schema import TaskName, Views
 from fedwear_common.signals.sensors import columns
 from fedwear_common.signals.views import Augmenter
 from fedwear_simulation.datasets.synthetic import Synthetic

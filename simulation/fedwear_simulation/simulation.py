@@ -7,20 +7,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from fedwear_common.messages import Link
 from fedwear_common.names import natural
-from fedwear_common.recipes import Layer
-from fedwear_common.settings import Settings
+from fedwear_common.protocol.messages import Link
+from fedwear_common.settings.recipes import Layer
+from fedwear_common.settings.schema import Settings
 from fedwear_common.signals.sensors import Preparation
-from fedwear_server.design import Design
-from fedwear_server.federation import Federation
-from fedwear_server.planning import check_same, design_for, open_run
-from fedwear_server.progress import Progress
-from fedwear_server.results import Results
-from fedwear_server.run import run_studies
-from fedwear_server.run_folder import Config, Origin, check_unused, claimed, versions
-from fedwear_server.split import splits
-from fedwear_server.study import Study
+from fedwear_server.aggregation.federation import Federation
+from fedwear_server.launch.planning import check_same, design_for, open_run
+from fedwear_server.launch.run import run_studies
+from fedwear_server.results.results import Results
+from fedwear_server.results.run_folder import Config, Origin, check_unused, claimed, versions
+from fedwear_server.study.design import Design
+from fedwear_server.study.progress import Progress
+from fedwear_server.study.split import splits
+from fedwear_server.study.study import Study
 from fedwear_simulation.datasets.catalogue import open_dataset
 from fedwear_simulation.datasets.dataset import Dataset
 from fedwear_simulation.hosts.population import Population
@@ -89,7 +89,7 @@ def _agreed(asked: Settings, folds: Sequence[Settings]) -> Settings:
         for name, value in first.data
         if any(getattr(fold.data, name) != value for fold in folds)
     }
-    return first.but(data=first.data.but(**differing))
+    return first.replace(data=first.data.replace(**differing))
 
 
 def _readings(designs: Iterable[Design]) -> dict[Preparation, set[str]]:

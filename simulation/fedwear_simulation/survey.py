@@ -11,7 +11,7 @@ import numpy as np
 
 from fedwear_client.recordings.prepared import Prepared
 from fedwear_common.errors import InputError
-from fedwear_common.settings import Fatigue, Settings, TaskName
+from fedwear_common.settings.schema import Fatigue, Settings, TaskName
 from fedwear_common.signals.sensors import SENSORS, Preparation, SensorName
 from fedwear_simulation.datasets.dataset import Dataset
 from fedwear_simulation.hosts.pool import cores
@@ -69,15 +69,15 @@ def fill_in(settings: Settings, dataset: Dataset, train: Sequence[str]) -> Setti
             f"{dataset.location}: no training subject has {missing[0]} labels. Add them, "
             "or change data.tasks."
         )
-    return settings.but(
-        data=data.but(
+    return settings.replace(
+        data=data.replace(
             source=dataset.location,
             sensors=sensors,
             tasks=tasks,
             classes=classes or None,
             window=window,
         ),
-        fatigue=settings.fatigue.but(range=scale),
+        fatigue=settings.fatigue.replace(range=scale),
     )
 
 

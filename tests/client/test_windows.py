@@ -4,9 +4,9 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedwear_client.examples import draw_by_class
+from fedwear_client.backends.examples import draw_by_class
 from fedwear_client.recordings.prepared import Prepared, Spans
-from fedwear_client.windows import UNLABELLED, Windows
+from fedwear_client.recordings.windows import UNLABELLED, Windows
 
 
 def spans(sizes, values):

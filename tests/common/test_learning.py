@@ -15,7 +15,7 @@ from fedwear_common.learning.model_file import Provenance, load_model, save_mode
 from fedwear_common.learning.objectives.simclr import nt_xent
 from fedwear_common.learning.ridge import pack_gram, solve_ridge, unpack_gram
 from fedwear_common.learning.spec import Contract, FatigueContract, ModelSpec
-from fedwear_common.settings import Architecture, EncoderName, Views
+from fedwear_common.settings.schema import Architecture, EncoderName, Views
 from fedwear_common.signals.physiology import heart, trend
 from fedwear_common.signals.views import Augmenter
 

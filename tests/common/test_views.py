@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from fedwear_common.settings import ViewName, Views
+from fedwear_common.settings.schema import ViewName, Views
 from fedwear_common.signals.views import VIEWS, Augmenter
 
 SENSORS = ("acc", "gyro", "eda")

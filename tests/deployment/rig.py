@@ -16,7 +16,7 @@ import psutil
 import pytest
 
 from fedwear.cli import main
-from fedwear_client.ledger import Ledger
+from fedwear_client.core.ledger import Ledger
 from fedwear_server.deployment.folder import ServerFolder
 from fedwear_simulation.datasets.synthetic import Synthetic
 from ports import free_port

@@ -10,14 +10,14 @@ import psutil
 import pytest
 
 from deployment.rig import Site, fedwear, needs_nginx, succeed, until
-from fedwear_common.deployment.papers import Invitation
+from fedwear_common.protocol.identities import Invitation
 
 pytestmark = [needs_nginx, pytest.mark.slow]
 NAMES, ROUNDS = "12345", 8
 FLAGS = ["--test-subjects=none", "--epsilon=1", f"--set=privacy.linear.rounds={ROUNDS}"]
 # Each replaces the one exit of a device.
 FAULTY = """
-import os, time, fedwear_client.device as device
+import os, time, fedwear_client.core.device as device
 release = device.release
 device.release = lambda *given: {}
 """
@@ -132,7 +132,7 @@ def test_the_serverapp_is_killed_and_resumed(site, study):
 
 def test_a_device_is_cut_off(site, study, tmp_path):
     with closing(Cable(site.port)) as cable:
-        Invitation.read(site.invitation).but(address=cable.address).write(tmp_path / "via.json")
+        Invitation.read(site.invitation).replace(address=cable.address).write(tmp_path / "via.json")
         succeed("device", "approve", site.root / "5", tmp_path / "via.json", "--yes")
         until(lambda: f"Connected to {cable.address}" in site.log("5"))
         study.start()

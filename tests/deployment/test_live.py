@@ -13,10 +13,10 @@ from safetensors.torch import load_file
 
 from deployment.rig import STUDY, Site, fedwear, needs_nginx, succeed, until
 from fedwear import simulate
-from fedwear_client.ledger import Ledger
-from fedwear_common.deployment.greeting import VERSION
+from fedwear_client.core.ledger import Ledger
 from fedwear_common.flower.envelope import unwrap, wrap
 from fedwear_common.flower.internals import LARGEST_MESSAGE, Rejected, SuperNode, Unreachable
+from fedwear_common.protocol.greeting import VERSION
 from fedwear_server.deployment.certificates import issue
 from fedwear_server.flower.link import Post
 

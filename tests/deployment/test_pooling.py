@@ -7,9 +7,9 @@ from fedwear import simulate
 from fedwear_common.errors import StudyError
 from fedwear_common.flower.internals import LARGEST_MESSAGE
 from fedwear_common.privacy.mechanism import Mechanism
+from fedwear_server.aggregation.federation import Federation, RoundLost
 from fedwear_server.deployment.federation import LiveFederation, Patience
-from fedwear_server.federation import Federation, RoundLost
-from fedwear_server.progress import Silent
+from fedwear_server.study.progress import Silent
 from privacy.rig import asking
 
 
@@ -35,7 +35,7 @@ def test_a_score_that_came_is_kept_and_only_a_lost_one_is_asked_for_again(monkey
 def test_a_round_too_large_for_devices_stops_before_any_is_asked(weights, values):
     nobody = SimpleNamespace(cards={})
     federation = LiveFederation(nobody, nobody, None, Patience(1, 1, None), Silent())
-    instruction = asking(cohort=("a", "b", "c")).but(weights=bytes(weights))
+    instruction = asking(cohort=("a", "b", "c")).replace(weights=bytes(weights))
     with pytest.raises(StudyError, match=r"over 32 MB.*smaller model"):
         federation.sum(instruction, Mechanism(values, 3, None, False))
 

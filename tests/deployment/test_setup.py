@@ -9,13 +9,13 @@ from fedwear_client.deployment.client_app import client_app, reply_to
 from fedwear_client.deployment.folder import DeviceFolder
 from fedwear_client.deployment.node import serve
 from fedwear_client.deployment.proposals import consider
-from fedwear_common.deployment.greeting import VERSION, Ask, Greeting, Proposal
-from fedwear_common.deployment.papers import Invitation
 from fedwear_common.errors import InputError
 from fedwear_common.flower.envelope import unwrap, wrap
-from fedwear_common.messages import Request, Response
+from fedwear_common.protocol.greeting import VERSION, Ask, Greeting, Proposal
+from fedwear_common.protocol.identities import Invitation
+from fedwear_common.protocol.messages import Request, Response
+from fedwear_common.protocol.tasks import Evaluate
 from fedwear_common.signals.sensors import Preparation
-from fedwear_common.tasks import Evaluate
 from fedwear_server.deployment.fleet import Fleet
 from privacy.rig import asking
 
@@ -38,7 +38,7 @@ def test_a_device_shares_no_more_scores_than_its_owner_agreed_to(tmp_path):
     words = "--name=1", "--data=synthetic:1", "--share-score", "--most-scores=2", "--yes"
     assert "at most 2 times" in succeed("device", "init", tmp_path / "d", *words)
     folder, load = DeviceFolder(tmp_path / "d"), OwnerData.open("synthetic:1", "1").load
-    score = asking(cohort=("1",)).but(
+    score = asking(cohort=("1",)).replace(
         disclosure="individual", task=Evaluate(of="activity"), noise=None
     )
     proposal = Proposal(asks={"score": Ask(instruction=score, scores=2)}, peers={}).pack()
@@ -66,7 +66,7 @@ def test_the_fingerprint_that_both_sides_print_covers_the_roster(site):
     sent = succeed("server", "revoke", site.server.path, "3").split()[-1]
     assert sent in fedwear("device", "approve", site.root / "1", site.invitation).text
     honest = Invitation.read(site.invitation)
-    honest.but(roster=honest.roster | {"2": "0" * 64}).write(site.invitation)
+    honest.replace(roster=honest.roster | {"2": "0" * 64}).write(site.invitation)
     assert sent not in fedwear("device", "approve", site.root / "1", site.invitation).text
 
 
@@ -121,7 +121,7 @@ def test_each_change_of_roster_or_policy_needs_the_owner(site):
     assert ran.status == 2 and "other people: 4." in ran.text
     assert "4" not in device.consent().invitation.roster
 
-    device.policy().but(private=False).write(device.path / "policy.toml")
+    device.policy().replace(private=False).write(device.path / "policy.toml")
     with pytest.raises(InputError, match="has not agreed"):
         serve(device, None, synthetic=True)
     assert "without differential privacy" in succeed("device", "approve", device.path, "--yes")

@@ -17,7 +17,7 @@ import pytest
 import fedwear
 from docs.manual import GUIDES, blocks, commands
 from fedwear.cli import main
-from fedwear_common.recipes import PRIVATE, RECIPES
+from fedwear_common.settings.recipes import PRIVATE, RECIPES
 from fedwear_common.signals.sensors import Preparation
 from fedwear_simulation.datasets import motionsense
 from fedwear_simulation.datasets.catalogue import open_dataset

@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import torch
 
-from fedwear_client.windows import Windows
+from fedwear_client.recordings.windows import Windows
 from fedwear_common.learning.model import Model
 from fedwear_common.learning.model_file import MODEL_FILE, Provenance, save_model
 from fedwear_common.learning.spec import Contract, FatigueContract, ModelSpec
-from fedwear_common.settings import Architecture
+from fedwear_common.settings.schema import Architecture
 from fedwear_common.signals.sensors import SENSORS, Preparation, columns
 from fedwear_simulation.datasets.synthetic import Synthetic
 from fedwear_simulation.datasets.synthetic.schedule import CLASSES

@@ -14,7 +14,7 @@ from edge.specimens import assert_same, samples, save_run, write
 from fedwear.export import bundling, web_runtime
 from fedwear_client.edge.bundle import Bundle
 from fedwear_common.errors import InputError, StudyError
-from fedwear_server.statement import Statement
+from fedwear_server.privacy.statement import Statement
 
 MOTION = ("acc", "gyro")
 PLAIN = {"encoder": "none", "features": "compact"}

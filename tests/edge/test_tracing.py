@@ -10,7 +10,7 @@ from edge.specimens import ALL, model
 from fedwear.export.samples import synthetic_windows
 from fedwear.export.tracing import trace
 from fedwear_client.edge.bundle import Session
-from fedwear_common.settings import EncoderName, FeatureSet
+from fedwear_common.settings.schema import EncoderName, FeatureSet
 from fedwear_common.signals.sensors import columns
 
 KINDS = [

@@ -6,29 +6,29 @@ from uuid import uuid4
 import numpy as np
 import torch
 
-from fedwear_client.device import Device
-from fedwear_client.ledger import Ledger
-from fedwear_client.order import Order
-from fedwear_client.policy import Policy
+from fedwear_client.core.admission import Order
+from fedwear_client.core.device import Device
+from fedwear_client.core.ledger import Ledger
+from fedwear_client.core.policy import Policy
 from fedwear_client.recordings.prepared import Prepared, Spans
-from fedwear_common.instruction import Instruction
 from fedwear_common.learning.model import Model
 from fedwear_common.learning.spec import Contract, FatigueContract, ModelSpec
-from fedwear_common.messages import Request
 from fedwear_common.privacy.mechanism import Noise
-from fedwear_common.secure_sum.roster import new_identity, public_identity
-from fedwear_common.settings import Architecture
-from fedwear_common.tasks import Goal, Gradient
-from fedwear_server.federation import Federation
-from fedwear_server.progress import Silent
+from fedwear_common.protocol.instruction import Instruction
+from fedwear_common.protocol.messages import Request
+from fedwear_common.protocol.secure_aggregation.roster import new_identity, public_identity
+from fedwear_common.protocol.tasks import Gradient, LossSpec
+from fedwear_common.settings.schema import Architecture
+from fedwear_server.aggregation.federation import Federation
+from fedwear_server.study.progress import Silent
+from fedwear_simulation.hosts.exchange import LocalLink
 from fedwear_simulation.hosts.inline import host
-from fedwear_simulation.hosts.parcel import LocalLink
 from fedwear_simulation.simulation import Simulation
 
 ROWS, CLASSES = 50, ("sit", "walk", "run")
-LINEAR = Gradient(goal=Goal(parts=("activity",)))
-FINETUNE = Gradient(goal=Goal(parts=("encoder", "activity")))
-PRETRAIN = Gradient(goal=Goal(objective="simclr", parts=("encoder", "projection")))
+LINEAR = Gradient(goal=LossSpec(parts=("activity",)))
+FINETUNE = Gradient(goal=LossSpec(parts=("encoder", "activity")))
+PRETRAIN = Gradient(goal=LossSpec(objective="simclr", parts=("encoder", "projection")))
 OPEN = Policy(private=False, require_masks=False, smallest_cohort=1, colluders=0)
 
 

@@ -18,13 +18,13 @@ MINUTE = replace(PIECE, seconds=60, aligned=False)
 WHOLE = Event(
     stage="linear", unit="subject", trust="distributed", noise_multiplier=8, honest=12, colluders=1
 )
-CUT = WHOLE.but(unit="segment", trust="local", honest=1, segments=100, segment_seconds=8)
+CUT = WHOLE.replace(unit="segment", trust="local", honest=1, segments=100, segment_seconds=8)
 
 
 @pytest.mark.parametrize(
     ("event", "guarantee", "times"),
     [
-        (WHOLE.but(steps=9), PERSON, 3),
+        (WHOLE.replace(steps=9), PERSON, 3),
         (WHOLE, replace(PERSON, trust="local"), sqrt(12)),
         (WHOLE, replace(PERSON, colluders=1), 1),
         (WHOLE, replace(PERSON, colluders=10), sqrt(12 / 3)),
@@ -32,11 +32,11 @@ CUT = WHOLE.but(unit="segment", trust="local", honest=1, segments=100, segment_s
         (WHOLE, replace(PIECE, trust="distributed"), 2),
         (CUT, PIECE, 1),
         (CUT, PERSON, 100),
-        (CUT.but(groups=5), PERSON, 5),
+        (CUT.replace(groups=5), PERSON, 5),
         (CUT, MINUTE, 9),
-        (CUT.but(segments=4), MINUTE, 4),
-        (CUT.but(segment_seconds=3), PIECE, 4),
-        (CUT.but(segment_seconds=30), PIECE, 2),
+        (CUT.replace(segments=4), MINUTE, 4),
+        (CUT.replace(segment_seconds=3), PIECE, 4),
+        (CUT.replace(segment_seconds=30), PIECE, 2),
     ],
 )
 def test_an_event_is_priced_under_the_guarantees_own_terms(event, guarantee, times):
@@ -53,8 +53,8 @@ def test_a_minute_of_sampled_segments_is_priced_tightly(noise, rate, steps, grou
     mesh = {"value_discretization_interval": 1e-2}
     exact = pld.from_mixture_gaussian_mechanism(noise, *mixture, **mesh).self_compose(steps)
     exact = exact.compose(pld.from_gaussian_mechanism(80 / 9, **mesh)).get_epsilon_for_delta(1e-5)
-    sampled = CUT.but(noise_multiplier=noise, sample_rate=rate, steps=steps, groups=groups)
-    price = epsilon([sampled, CUT.but(noise_multiplier=80)], MINUTE)
+    sampled = CUT.replace(noise_multiplier=noise, sample_rate=rate, steps=steps, groups=groups)
+    price = epsilon([sampled, CUT.replace(noise_multiplier=80)], MINUTE)
     assert 0.998 * exact <= price <= 1.02 * exact  # `exact` is itself rounded up a little.
 
 
@@ -63,19 +63,19 @@ def test_a_minute_of_sampled_segments_is_priced_tightly(noise, rate, steps, grou
     ("noise", "rate"), [(0.01, 1e-300), (0.01, 0.5), (0.3, 1e-4), (3, 1 - 1e-15), (1e4, 1e-9)]
 )
 def test_any_event_has_a_price_and_sampling_never_raises_it(guarantee, noise, rate):
-    event = CUT.but(noise_multiplier=noise, steps=3)
-    price = epsilon([event.but(sample_rate=rate)], guarantee)
+    event = CUT.replace(noise_multiplier=noise, steps=3)
+    price = epsilon([event.replace(sample_rate=rate)], guarantee)
     assert isfinite(price) and 0 <= price <= epsilon([event], guarantee) * (1 + 1e-9)
 
 
 def test_the_samplers_gap_is_paid_in_epsilon_and_in_delta():
     """A mechanism within `gap` of the ideal one has exp(gap) times its delta."""
     drift = 1e-4
-    gap, claimed = sqrt(2 * drift * 30), epsilon([WHOLE.but(drift=drift)], PERSON)
+    gap, claimed = sqrt(2 * drift * 30), epsilon([WHOLE.replace(drift=drift)], PERSON)
     shift, left = 1 / 8, claimed - 2 * (drift + sqrt(2 * drift * (18 + np.log(4e9))))
     delta = norm.cdf(shift / 2 - left / shift) - exp(left) * norm.cdf(-shift / 2 - left / shift)
     assert 0.9e-5 < exp(gap) * delta <= 1e-5
-    assert epsilon([WHOLE.but(drift=0.1)], PERSON) == inf
+    assert epsilon([WHOLE.replace(drift=0.1)], PERSON) == inf
 
 
 @pytest.mark.parametrize("steps", [1, 3])
@@ -93,4 +93,4 @@ def test_rounded_shares_add_up_to_a_gaussian_then_post_processing(steps):
 
 def test_many_stage_names_are_priced_as_one(monkeypatch):
     monkeypatch.setattr(accounting, "_price", lambda releases, _: len(releases))
-    assert epsilon([CUT.but(stage=str(index)) for index in range(5)], PIECE) == 1
+    assert epsilon([CUT.replace(stage=str(index)) for index in range(5)], PIECE) == 1

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from fedwear_client.release import clipped_sum
+from fedwear_client.core.release import clipped_sum
 from fedwear_common.errors import Refusal
 from fedwear_common.privacy.mechanism import Mechanism, Noise
 

@@ -13,13 +13,13 @@ import numpy as np
 import pytest
 
 from fedwear_client import ledger as ledger_module
-from fedwear_client.ledger import Ledger
+from fedwear_client.core.ledger import Ledger
 from fedwear_common.errors import Refusal
 from fedwear_common.privacy.accounting import epsilon
 from privacy import rig
 from privacy.rig import alike, asking, recorded
 
-POLICY = rig.OPEN.but(private=True, epsilon=1.0)
+POLICY = rig.OPEN.replace(private=True, epsilon=1.0)
 EVENT = rig.mechanism(asking()).event("test", 0, 0)  # Seven of these fit in the budget.
 
 
@@ -51,7 +51,7 @@ def test_another_run_stage_or_process_draws_on_the_same_budget(tmp_path):
     first = rig.device(tmp_path, policy=POLICY)
     devices = (replace(first, ledger=Ledger(first.ledger.path)) for _ in range(9))
     answers = [
-        answered(device, asking(planned_steps=7, clip=run + 1).but(stage=f"run {run}"))
+        answered(device, asking(planned_steps=7, clip=run + 1).replace(stage=f"run {run}"))
         for run, device in enumerate(devices)
     ]
     assert sum(answers) == rig.steps(first.ledger) == 7
@@ -76,10 +76,10 @@ def test_a_segment_instruction_costs_a_subject_all_their_segments(tmp_path):
 
 
 def test_a_grid_on_another_clock_is_not_the_same_grid(tmp_path):
-    policy = POLICY.but(unit="segment", segment_seconds=1.0, epsilon=0.6)
+    policy = POLICY.replace(unit="segment", segment_seconds=1.0, epsilon=0.6)
     device, first = rig.device(tmp_path, policy=policy), asking(unit="segment")
-    contract = first.spec.contract.but(rate=100.0, window=100)
-    other = first.but(spec=first.spec.but(contract=contract))
+    contract = first.spec.contract.replace(rate=100.0, window=100)
+    other = first.replace(spec=first.spec.replace(contract=contract))
     load = device.load
     device = replace(device, load=lambda preparation: long(load(preparation), preparation))
     assert [answered(device, each) for each in (first, other, first)] == [True, False, True]
@@ -125,7 +125,7 @@ def test_a_missing_or_damaged_ledger_stops_the_device(tmp_path, damage):
 
 
 def test_nothing_refunds_or_replaces_a_ledger(tmp_path):
-    ledger = Ledger.create(tmp_path / "ledger", [EVENT.but(steps=2)])
+    ledger = Ledger.create(tmp_path / "ledger", [EVENT.replace(steps=2)])
     for script in "DELETE FROM charges", "UPDATE charges SET event = ''":
         with pytest.raises(sqlite3.IntegrityError, match="no refunds"):
             edit(script)(ledger.path)

@@ -7,28 +7,28 @@ import numpy as np
 import pytest
 import torch
 
+from fedwear_client.backends.pytorch import gradients, statistics
+from fedwear_client.backends.pytorch.context import TaskContext
+from fedwear_client.backends.pytorch.losses import pretraining_loss
+from fedwear_client.backends.pytorch.per_sample import per_sample_gradients
 from fedwear_client.recordings.prepared import Spans
-from fedwear_client.tasks import gradients, statistics
-from fedwear_client.tasks.job import Job
-from fedwear_client.tasks.losses import pretraining_loss
-from fedwear_client.tasks.per_sample import per_sample_gradients
 from fedwear_common.errors import InputError
 from fedwear_common.learning.model import Model, Snapshot
 from fedwear_common.learning.objectives import OBJECTIVES
 from fedwear_common.learning.ridge import pack_gram
-from fedwear_common.settings import EncoderName, ObjectiveName, Training, ViewName, Views
-from fedwear_common.tasks import (
+from fedwear_common.protocol.tasks import (
     Evaluate,
-    Goal,
     Gradient,
     Gram,
     LabelCounts,
     LeaveOut,
+    LossSpec,
     Moments,
     Score,
     Task,
     Train,
 )
+from fedwear_common.settings.schema import EncoderName, ObjectiveName, Training, ViewName, Views
 from privacy import rig
 from privacy.rig import FINETUNE, LINEAR, PRETRAIN, alike, asking, recorded
 
@@ -53,7 +53,7 @@ BY_SEGMENT = {
 EVERYONE = pack_gram(1e6 * torch.eye(Gram(of="fatigue").side(rig.model())).double())
 BY_SUBJECT = BY_SEGMENT | {
     "scores": Moments(of="scores", moment="mean", counted=True),
-    "fatigue": Gradient(goal=Goal(parts=("encoder", "activity", "fatigue"))),
+    "fatigue": Gradient(goal=LossSpec(parts=("encoder", "activity", "fatigue"))),
     "labels": LabelCounts(),
     "gram": Gram(of="fatigue"),
     "guesses": Gram(of="activity", guess=2),
@@ -75,10 +75,12 @@ def sent(tmp_path):
     """In units of the declared sensitivity. `absent` replaces the victim segment by nothing."""
 
     def send(instruction, load, absent=False):
-        sample = Job.sample
+        sample = TaskContext.sample
         with pytest.MonkeyPatch.context() as patch:
             if absent:
-                patch.setattr(Job, "sample", lambda *a, **k: np.setdiff1d(sample(*a, **k), VICTIM))
+                patch.setattr(
+                    TaskContext, "sample", lambda *a, **k: np.setdiff1d(sample(*a, **k), VICTIM)
+                )
             vector = rig.sent(rig.device(tmp_path, load), instruction)
         return vector / rig.mechanism(instruction).sensitivity
 
@@ -111,10 +113,12 @@ def test_a_segment_moves_each_stage_by_at_most_the_sensitivity(sent, task):
 
 
 def test_per_row_clipping_of_nt_xent_fails_the_same_test(sent, monkeypatch):
-    def by_row(goal, job, weights):
-        indices = job.sample(job.examples("activity"))
+    def by_row(goal, context, weights):
+        indices = context.sample(context.examples("activity"))
         views = per_sample_gradients(
-            job.model, weights, lambda: pretraining_loss(goal, job, indices).value * len(indices)
+            context.model,
+            weights,
+            lambda: pretraining_loss(goal, context, indices).value * len(indices),
         )
         yield [block.unflatten(0, (2, -1)).sum(0) for block in views]
 
@@ -126,7 +130,7 @@ def test_per_row_clipping_of_nt_xent_fails_the_same_test(sent, monkeypatch):
 
 @pytest.mark.parametrize("task", [PRETRAIN, FINETUNE], ids=["pretrain", "finetune"])
 def test_views_and_sampling_carry_nothing_to_another_segment(sent, task):
-    every = Gradient(goal=task.goal.but(views=Views(apply=get_args(ViewName))))
+    every = Gradient(goal=task.goal.replace(views=Views(apply=get_args(ViewName))))
     instruction = asking(every, "segment", sample_rate=0.9)
     move = np.linalg.norm(sent(instruction, holding("nan")) - sent(instruction, holding("outlier")))
     assert 0 < move <= (1 if task is PRETRAIN else 2)  # Replacing is removing, then adding.
@@ -145,7 +149,7 @@ def test_every_encoder_gives_each_segment_its_own_gradient(sent, encoder):
 
 def pretraining(objective, unit, neighbours=3, **noise):
     """As the server asks for it, with the projection that the objective wants."""
-    goal = PRETRAIN.goal.but(
+    goal = PRETRAIN.goal.replace(
         objective=objective,
         views=Views(apply=("noise", "flip", "speed"), mask=0.5),
         neighbours=neighbours,
@@ -153,7 +157,7 @@ def pretraining(objective, unit, neighbours=3, **noise):
     )
     model = rig.model("separable")
     widths = OBJECTIVES[objective].projection(model, goal, (32, 16))
-    spec = model.spec.but(architecture=model.spec.architecture.but(projection=widths))
+    spec = model.spec.replace(architecture=model.spec.architecture.replace(projection=widths))
     return asking(Gradient(goal=goal), unit, on=Model.initial(spec, 0), **noise)
 
 
@@ -197,7 +201,7 @@ def test_only_a_whole_subject_pairs_a_window_with_its_neighbours(sent, unit):
 def test_odd_weights_keep_the_bound(sent, unit, factor):
     instruction = asking(FINETUNE, unit)
     weights = np.frombuffer(instruction.weights, "<f4") * np.float32(factor)
-    instruction, load = instruction.but(weights=weights.tobytes()), holding("outlier", count=12)
+    instruction, load = instruction.replace(weights=weights.tobytes()), holding("outlier", count=12)
     other = (load, True) if unit == "segment" else (recorded(alike(0)),)
     assert np.linalg.norm(sent(instruction, load) - sent(instruction, *other)) <= 1
 
@@ -240,7 +244,7 @@ def test_each_sampled_segment_counts_once_however_it_is_seated(sent, monkeypatch
     windows = np.random.default_rng(5).normal(0, 1, (700, rig.ROWS, 3)).astype("f")
     task = BY_SEGMENT["channels"]
     expected = sent(asking(task, "segment"), recorded(windows[chosen]))
-    monkeypatch.setattr(Job, "sample", lambda *_, **__: chosen)
+    monkeypatch.setattr(TaskContext, "sample", lambda *_, **__: chosen)
     found = sent(asking(task, "segment", sample_rate=rate), recorded(windows))
     assert np.linalg.norm(found - expected) < 0.01
 
@@ -271,5 +275,5 @@ def test_only_the_vector_depends_on_values_or_labels(tmp_path):
     instruction = asking(LINEAR, "segment")
     loads = holding("nan", -1), holding("outlier"), recorded(alike(COUNT), [-1] * COUNT)
     responses = [rig.answer(rig.device(tmp_path, load), instruction) for load in loads]
-    shapes = {(len(each.total), each.but(total=b"").pack()) for each in responses}
+    shapes = {(len(each.total), each.replace(total=b"").pack()) for each in responses}
     assert len(shapes) == 1 and responses[0].segments == {"a": COUNT}

@@ -5,12 +5,12 @@ import pytest
 import torch
 from scipy import stats
 
-from fedwear_client.tasks import gradients
-from fedwear_common.instruction import Labelling
+from fedwear_client.backends.pytorch import gradients
 from fedwear_common.privacy.randomness import Stream
-from fedwear_common.secure_sum.notes import Reply
-from fedwear_common.secure_sum.roster import threshold
-from fedwear_server.federation import RoundLost
+from fedwear_common.protocol.instruction import Labelling
+from fedwear_common.protocol.secure_aggregation.notes import Reply
+from fedwear_common.protocol.secure_aggregation.roster import threshold
+from fedwear_server.aggregation.federation import RoundLost
 from privacy import rig
 from privacy.rig import FINETUNE, PRETRAIN, alike, asking, recorded
 
@@ -56,22 +56,22 @@ def test_no_seed_or_retry_repeats_noise(tmp_path):
     for _ in range(2):
         torch.manual_seed(0)
         np.random.seed(0)  # noqa: NPY002
-        vectors.append(rig.sent(device, asking(FINETUNE).but(seed=7, draw=7)))
+        vectors.append(rig.sent(device, asking(FINETUNE).replace(seed=7, draw=7)))
     assert abs(np.corrcoef(vectors)[0, 1]) < 0.03
 
 
 def test_no_seed_repeats_a_sample_groups_or_views(tmp_path, monkeypatch):
     loss, seen = gradients.pretraining_loss, []
 
-    def watched(goal, job, members):
-        seen[-1].append((tuple(members), job.rng.random()))
-        return loss(goal, job, members)
+    def watched(goal, context, members):
+        seen[-1].append((tuple(members), context.rng.random()))
+        return loss(goal, context, members)
 
     monkeypatch.setattr(gradients, "pretraining_loss", watched)
     device = rig.device(tmp_path, recorded(alike(400)))
     for _ in range(2):
         seen.append([])
-        rig.sent(device, asking(PRETRAIN, "segment", sample_rate=0.25, group=32).but(seed=7))
+        rig.sent(device, asking(PRETRAIN, "segment", sample_rate=0.25, group=32).replace(seed=7))
     for first, second in zip(*(zip(*each, strict=True) for each in seen), strict=True):
         assert not set(first) & set(second)
     assert 45 < sum(len(members) for members, _ in seen[0]) < 160
@@ -84,7 +84,7 @@ def test_labels_are_kept_by_secret_coins_that_a_seed_does_not_move(tmp_path, mon
     fleet = rig.Fleet(tmp_path, 2, load=recorded(alike(200)))
     for name, seed in ("s0", 1), ("s0", 2), ("s1", 1):
         labelling = Labelling(fraction=0.5, anchors=("s0",) * seed)
-        packed = asking().but(seed=seed, labelling=labelling).pack()
+        packed = asking().replace(seed=seed, labelling=labelling).pack()
         list(fleet.carry(rig.Request(notes={name: b""}, contributors=(name,), instruction=packed)))
     assert kept[0] == kept[1] != kept[2]
 

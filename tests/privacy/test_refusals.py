@@ -2,23 +2,32 @@
 
 import pytest
 
-from fedwear_client.policy import Policy
+from fedwear_client.core.policy import Policy
 from fedwear_common.errors import InputError
 from fedwear_common.learning.model import Snapshot
-from fedwear_common.messages import Request, Response
-from fedwear_common.secure_sum import notes
-from fedwear_common.settings import Training
-from fedwear_common.tasks import Evaluate, Goal, Gradient, Gram, LabelCounts, Moments, Score, Train
-from fedwear_server.federation import RoundLost
+from fedwear_common.protocol.messages import Request, Response
+from fedwear_common.protocol.secure_aggregation import notes
+from fedwear_common.protocol.tasks import (
+    Evaluate,
+    Gradient,
+    Gram,
+    LabelCounts,
+    LossSpec,
+    Moments,
+    Score,
+    Train,
+)
+from fedwear_common.settings.schema import Training
+from fedwear_server.aggregation.federation import RoundLost
 from privacy import rig
 from privacy.rig import asking
 
 THREE = ("a", "b", "c")
 LOCAL, SHARED = asking(cohort=THREE), asking(cohort=THREE, trust="distributed")
-SCORE = LOCAL.but(disclosure="individual", task=Evaluate(of="activity"), noise=None)
+SCORE = LOCAL.replace(disclosure="individual", task=Evaluate(of="activity"), noise=None)
 BARE, SHARING = Policy(require_masks=False), Policy(share_score=True)
-HUGE = LOCAL.spec.but(architecture=LOCAL.spec.architecture.but(projection=(4096,) * 4))
-HUGE_TEACHER = rig.PRETRAIN.goal.but(teacher=Snapshot.of(rig.model()).but(spec=HUGE))
+HUGE = LOCAL.spec.replace(architecture=LOCAL.spec.architecture.replace(projection=(4096,) * 4))
+HUGE_TEACHER = rig.PRETRAIN.goal.replace(teacher=Snapshot.of(rig.model()).replace(spec=HUGE))
 COUPLING = [
     Train(goal=rig.LINEAR.goal, training=Training()),
     Gram(of="activity", guess=1),
@@ -26,27 +35,31 @@ COUPLING = [
     Score(of="activity"),
     Evaluate(of="activity"),
     Moments(of="scores", moment="mean"),
-    Gradient(goal=Goal(parts=("activity", "fatigue"))),
+    Gradient(goal=LossSpec(parts=("activity", "fatigue"))),
 ]
 REFUSED = {
     "no masks": (Policy(), LOCAL, "unmasked"),
-    "a share of noise without masks": (BARE, SHARED.but(disclosure="summed"), "unmasked"),
+    "a share of noise without masks": (BARE, SHARED.replace(disclosure="summed"), "unmasked"),
     "its own score": (Policy(), SCORE, "unmasked"),
-    "a gradient as a score": (SHARING, SCORE.but(task=rig.LINEAR), "unmasked"),
-    "a pooled score without noise": (SHARING, SCORE.but(disclosure="masked"), "policy"),
+    "a gradient as a score": (SHARING, SCORE.replace(task=rig.LINEAR), "unmasked"),
+    "a pooled score without noise": (SHARING, SCORE.replace(disclosure="masked"), "policy"),
     "a small cohort": (Policy(smallest_cohort=4), SHARED, "small_cohort"),
-    "no noise": (BARE, LOCAL.but(noise=None), "policy"),
+    "no noise": (BARE, LOCAL.replace(noise=None), "policy"),
     "too few colluders": (Policy(colluders=2), SHARED, "policy"),
-    "a withheld sensor": (BARE.but(sensors=("ppg",)), LOCAL, "policy"),
-    "more than the budget": (BARE.but(epsilon=0.1), LOCAL, "budget"),
+    "a withheld sensor": (BARE.replace(sensors=("ppg",)), LOCAL, "policy"),
+    "more than the budget": (BARE.replace(epsilon=0.1), LOCAL, "budget"),
     "no keys": (Policy(), SHARED, "unknown_peer"),
-    "short weights": (BARE, LOCAL.but(weights=bytes(8)), "protocol"),
-    "a huge model": (BARE, LOCAL.but(spec=HUGE), "protocol"),
-    "a huge teacher": (BARE, LOCAL.but(task=Gradient(goal=HUGE_TEACHER)), "protocol"),
+    "short weights": (BARE, LOCAL.replace(weights=bytes(8)), "protocol"),
+    "a huge model": (BARE, LOCAL.replace(spec=HUGE), "protocol"),
+    "a huge teacher": (BARE, LOCAL.replace(task=Gradient(goal=HUGE_TEACHER)), "protocol"),
     "a sampled subject": (BARE, asking(cohort=THREE, sample_rate=0.5), "protocol"),
     "only colluders": (BARE, asking(cohort=THREE, trust="distributed", colluders=3), "protocol"),
     **{
-        f"{field} {value}": (BARE, LOCAL.but(noise=LOCAL.noise.but(**{field: value})), "protocol")
+        f"{field} {value}": (
+            BARE,
+            LOCAL.replace(noise=LOCAL.noise.replace(**{field: value})),
+            "protocol",
+        )
         for field in ("multiplier", "clip", "sample_rate")
         for value in (0.0, -1.0, float("nan"), float("inf"))
     },

@@ -6,12 +6,12 @@ import dp_accounting as dp
 import pytest
 from opacus.accountants import PRVAccountant
 
-from fedwear_client.ledger import Ledger
+from fedwear_client.core.ledger import Ledger
 from fedwear_common.errors import InputError, StudyError
 from fedwear_common.learning.model_file import load_model
 from fedwear_common.privacy.mechanism import MAX_SEGMENTS
-from fedwear_server.checkpoint import CHECKPOINT_FILE
-from fedwear_server.statement import Statement
+from fedwear_server.privacy.statement import Statement
+from fedwear_server.study.checkpoint import CHECKPOINT_FILE
 from fedwear_simulation.hosts.inline import host
 from privacy import rig
 
@@ -95,7 +95,7 @@ def test_folds_also_state_the_cost_of_releasing_every_model(tmp_path):
     chosen = {"data.test_subjects": None, "data.folds": 4, "privacy.linear.rounds": 1}
     stated = rig.simulate(tmp_path, chosen).privacy
     # Each subject trains three of the four models.
-    threefold = [event.but(steps=3 * event.steps) for event in stated.subjects["1"].events]
+    threefold = [event.replace(steps=3 * event.steps) for event in stated.subjects["1"].events]
     together = stated.priced([{"1": tuple(threefold)}], stated.guarantee).epsilon
     assert stated.epsilon <= 2 < stated.epsilon_all_folds == pytest.approx(together)
 

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedwear_common.layers import resolve
-from fedwear_server.cohorts import Cohorts
-from fedwear_server.split import splits
+from fedwear_common.settings.layers import resolve
+from fedwear_server.study.schedule import Cohorts
+from fedwear_server.study.split import splits
 
 SUBJECTS = [str(number) for number in range(1, 25)]
 

@@ -8,19 +8,19 @@ import numpy as np
 import pytest
 from rich.console import Console
 
-from fedwear_common.layers import resolve
 from fedwear_common.learning.model_file import Provenance
 from fedwear_common.privacy.accounting import Guarantee
 from fedwear_common.privacy.events import Event, merge
-from fedwear_server.checkpoint import Charge, Row
-from fedwear_server.presentation.board import Outline, board_page
-from fedwear_server.presentation.charts import Axis
-from fedwear_server.presentation.summary import summary
-from fedwear_server.results import Results
-from fedwear_server.run_folder import Config, Origin
-from fedwear_server.scores import Confusion, Errors, Tallies
-from fedwear_server.split import Split
-from fedwear_server.study import Outcome
+from fedwear_common.settings.layers import resolve
+from fedwear_server.reports.board import Outline, board_page
+from fedwear_server.reports.charts import Axis
+from fedwear_server.reports.summary import summary
+from fedwear_server.results.results import Results
+from fedwear_server.results.run_folder import Config, Origin
+from fedwear_server.results.scores import Confusion, Errors, Tallies
+from fedwear_server.study.checkpoint import Charge, Row
+from fedwear_server.study.split import Split
+from fedwear_server.study.study import Outcome
 
 HOSTILE = (
     "<script>document.title='run'</script>",

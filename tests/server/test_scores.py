@@ -1,7 +1,14 @@
 import numpy as np
 import pytest
 
-from fedwear_server.scores import Confusion, Errors, Tallies, f1_scores, pool_confusions, score
+from fedwear_server.results.scores import (
+    Confusion,
+    Errors,
+    Tallies,
+    f1_scores,
+    pool_confusions,
+    score,
+)
 
 
 def test_f1_by_hand_with_an_activity_that_the_model_does_not_know():

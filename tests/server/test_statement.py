@@ -5,8 +5,8 @@ from dp_accounting.pld import PLDAccountant
 from fedwear_common.errors import InputError
 from fedwear_common.privacy.accounting import Guarantee
 from fedwear_common.privacy.events import Event
-from fedwear_server.presentation import wording
-from fedwear_server.statement import Statement
+from fedwear_server.privacy.statement import Statement
+from fedwear_server.reports import wording
 
 SUBJECT = Guarantee("subject", "distributed", 1e-5)
 
@@ -44,7 +44,7 @@ def test_folds_compose_only_for_subjects_who_trained_in_them():
 
 def test_a_longer_stretch_costs_as_a_group_of_segments():
     own = event(unit="segment", trust="local", honest=1, noise_multiplier=400, segment_seconds=8)
-    model = {"a": (own.but(segments=500),)}
+    model = {"a": (own.replace(segments=500),)}
     priced = Statement().priced([model], Guarantee("segment", "local", 1e-5, 8))
     assert list(priced.other_views) == ["minute", "hour", "subject"]
     assert list(priced.other_views.values()) == [pld(400 / n, 10) for n in (9, 451, 500)]
@@ -54,7 +54,7 @@ def test_a_statement_is_read_back_and_a_damaged_one_is_refused(tmp_path):
     path, priced = tmp_path / "privacy.json", Statement().priced([{"a": (event(),)}], SUBJECT)
     path.write_text(priced.model_dump_json())
     assert (Statement.read(path), priced.guarantee) == (priced, SUBJECT)
-    path.write_text(priced.but(format=2).model_dump_json(warnings=False))
+    path.write_text(priced.replace(format=2).model_dump_json(warnings=False))
     with pytest.raises(InputError, match="newer"):
         Statement.read(path)
 

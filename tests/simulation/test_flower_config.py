@@ -8,8 +8,8 @@ from flwr.common.config import parse_config_args
 
 from doc_lines import block, page, shell
 from fedwear_common.errors import InputError
-from fedwear_common.layers import resolve
-from fedwear_common.options import OPTIONS
+from fedwear_common.settings.layers import resolve
+from fedwear_common.settings.options import OPTIONS
 from fedwear_simulation.flower.run_config import Choice
 
 PROJECT = tomllib.loads((Path(__file__).parents[2] / "simulation/pyproject.toml").read_text())

@@ -33,7 +33,7 @@ signal.pause()
 LOGGING = """
 import logging, os
 if path := os.environ.get("NODE_LOG"):
-    log = logging.getLogger("fedwear_client.device")
+    log = logging.getLogger("fedwear_client.core.device")
     log.setLevel(logging.INFO)
     log.addHandler(logging.FileHandler(path))
 """

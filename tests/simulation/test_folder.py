@@ -58,7 +58,7 @@ def test_the_documented_layout(zipped, make):
     assert folder.subjects == ("subject_02", "subject_10", "subject_11")
     assert folder.layout(folder.subjects).rates == {"acc": 50, "eda": 50}
     assert folder.layout(["subject_02"]).rates == {"acc": 50}
-    both = ACC.but(sensors=("acc", "eda"))
+    both = ACC.replace(sensors=("acc", "eda"))
     two, ten, eleven = (folder.load(subject, both) for subject in folder.subjects)
     assert spans(two.stretches) == [(0, 500, 0), (500, 1000, 0)]
     assert (two.classes, spans(two.activity)) == (("sit", "walk"), [(0, 200, 1), (200, 450, 0)])
@@ -68,7 +68,7 @@ def test_the_documented_layout(zipped, make):
 
 
 def test_a_subject_without_the_sensor_loads_empty(make):
-    prepared = make(STUDY).load("subject_02", ACC.but(sensors=("eda",)))
+    prepared = make(STUDY).load("subject_02", ACC.replace(sensors=("eda",)))
     assert (prepared.signal.shape, spans(prepared.stretches)) == ((0, 1), [])
 
 
@@ -105,7 +105,7 @@ def test_a_broken_sensor_stops_only_a_study_that_names_it(make):
     folder = make({"s1/acc.csv": recording(), "s1/eda.csv": "broken"})
     assert (folder.layout(["s1"]).rates, len(folder.load("s1", ACC).signal)) == ({"acc": 50}, 500)
     with pytest.raises(InputError, match=r"eda\.csv"):
-        folder.load("s1", ACC.but(sensors=("acc", "eda")))
+        folder.load("s1", ACC.replace(sensors=("acc", "eda")))
 
 
 def test_a_recording_in_two_formats_is_not_counted_twice(make):
@@ -198,7 +198,7 @@ def test_the_cache_serves_repeats_and_notices_changes(make, monkeypatch, tmp_pat
     (entry,) = (tmp_path / "cache/prepared").iterdir()
     entry.write_bytes(entry.read_bytes()[12:])
     assert make({}).load("s1", ACC).signal[-1].tolist() == [0.25, 0, -1]
-    assert len(make({}).load("s1", ACC.but(rate=25)).signal) == 250
+    assert len(make({}).load("s1", ACC.replace(rate=25)).signal) == 250
     assert len(builds) == 5
 
 

@@ -85,17 +85,17 @@ def test_each_trial_is_one_labelled_stretch_of_unchanged_values(tmp_path, part, 
 
 def test_segments_keep_their_labels_when_short_trials_yield_none(folder):
     dataset = open_dataset(str(folder))
-    prepared = dataset.load("1", ACC.but(segment=250))
+    prepared = dataset.load("1", ACC.replace(segment=250))
     assert prepared.stretches.value.tolist() == [0, 0, 0, 5]
     assert prepared.activity.value.tolist() == [0, 2, 5, 5]
     whole = dataset.load("1", ACC).signal
     np.testing.assert_allclose(prepared.signal, whole[np.r_[:250, 390:640, 840:1340]], atol=1e-6)
-    assert dataset.load("1", ACC.but(segment=500)).activity.value.tolist() == [5]
-    assert dataset.load("1", ACC.but(segment=600)).signal.shape == (0, 3)
+    assert dataset.load("1", ACC.replace(segment=500)).activity.value.tolist() == [5]
+    assert dataset.load("1", ACC.replace(segment=600)).signal.shape == (0, 3)
 
 
 def test_another_rate_is_resampled(folder):
-    prepared = open_dataset(str(folder)).load("1", ACC.but(rate=25))
+    prepared = open_dataset(str(folder)).load("1", ACC.replace(rate=25))
     assert prepared.activity.stop.tolist() == [150, 195, 420, 680]
 
 

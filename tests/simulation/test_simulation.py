@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from fedwear_common.errors import InputError
-from fedwear_server.progress import Silent
-from fedwear_server.run_folder import Config
+from fedwear_server.results.run_folder import Config
+from fedwear_server.study.progress import Silent
 from fedwear_simulation.datasets.folder import Folder
 from fedwear_simulation.simulation import Simulation
 

@@ -59,7 +59,7 @@ def test_a_sensor_is_the_same_whichever_others_are_named(people, sensors):
 
 @given(st.integers(1, 24), st.floats(0.001, 130), st.none() | st.integers(1, 2000))
 def test_any_rate_and_segment_give_a_well_formed_subject(subject, rate, segment):
-    prepared = COHORT.load(str(subject), EVERYTHING.but(rate=rate, segment=segment))
+    prepared = COHORT.load(str(subject), EVERYTHING.replace(rate=rate, segment=segment))
     stretches, rows = prepared.stretches, len(prepared.signal)
     assert prepared.signal.dtype == np.float32
     assert np.isfinite(prepared.signal).all()
@@ -71,7 +71,7 @@ def test_any_rate_and_segment_give_a_well_formed_subject(subject, rate, segment)
 
 
 def test_every_rate_samples_the_same_person(people):
-    faster = COHORT.load("1", EVERYTHING.but(rate=100)).signal[::2]
+    faster = COHORT.load("1", EVERYTHING.replace(rate=100)).signal[::2]
     for channel in range(9):
         assert np.corrcoef(faster[:, channel], people[0].signal[:, channel])[0, 1] > 0.98
 
@@ -84,7 +84,7 @@ def test_segments_cut_the_recordings_and_change_no_value_or_label(people):
                 rows[first:stop, column] = value
         return rows.reshape(5, -1, 11)
 
-    cut = COHORT.load("1", EVERYTHING.but(segment=700))
+    cut = COHORT.load("1", EVERYTHING.replace(segment=700))
     assert np.array_equal(by_row(cut), by_row(people[0])[:, :5600])
     assert cut.stretches.value.tolist() == [0, 14, 28, 42, 56, 70, 84, 98] * 5
 

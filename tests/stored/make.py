@@ -22,14 +22,14 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from fedwear.cli import app
 from fedwear.export import bundling, web_runtime
 from fedwear_client.deployment.folder import DeviceFolder
-from fedwear_common.deployment.papers import private_pem, public_pem
 from fedwear_common.learning.model_file import load_model
-from fedwear_common.secure_sum.roster import public_identity
+from fedwear_common.protocol.identities import private_pem, public_pem
+from fedwear_common.protocol.secure_aggregation.roster import public_identity
 from fedwear_common.signals.sensors import Preparation
-from fedwear_server.progress import Silent
+from fedwear_server.study.progress import Silent
 from fedwear_simulation.datasets.synthetic import Synthetic
+from fedwear_simulation.hosts.exchange import LocalLink
 from fedwear_simulation.hosts.inline import host
-from fedwear_simulation.hosts.parcel import LocalLink
 from fedwear_simulation.simulation import Simulation
 
 STORED = Path(__file__).resolve().parent
@@ -91,14 +91,14 @@ def make_runs():
 def make_deployment():
     fedwear("device init device --name 1 --data synthetic:5 --epsilon 6 --share-score --yes")
     device, identity = DeviceFolder(Path("device")), public_identity(THROWAWAY).hex()
-    card = device.card().but(node_key=public_pem(NODE_KEY.public_key()), identity=identity)
+    card = device.card().replace(node_key=public_pem(NODE_KEY.public_key()), identity=identity)
     card.write(Path("device/card.json"))
     fedwear("server init server --address localhost:8443")
     fedwear("server enrol server device/card.json")
     fedwear("device approve device server/invitation.json --yes")
     for event in load_model(Path("private"))[1].subjects["1"]:
         for _ in range(event.steps):
-            device.ledger.charge(event.but(steps=1), device.policy().guarantee, 6)
+            device.ledger.charge(event.replace(steps=1), device.policy().guarantee, 6)
     device.ledger.note_plain(own_score=True)
 
 

@@ -12,7 +12,7 @@ import pytest
 from fedwear_client.deployment.folder import DeviceFolder
 from fedwear_common.errors import Refusal
 from fedwear_common.learning.model_file import load_model
-from fedwear_common.secure_sum.roster import public_identity
+from fedwear_common.protocol.secure_aggregation.roster import public_identity
 from stored.make import ANSWERS, STORED, add_keys, fedwear, simulate
 
 VERSIONS = sorted(STORED.glob("[0-9]*"))
@@ -82,7 +82,7 @@ def test_a_stored_device_shows_its_status_and_keeps_its_budget():
     assert public_identity(device.keys()[1]).hex() == device.card().identity
     assert device.policy() == device.consent().policy
     assert device.ledger.count_plain(own_score=True) == 1
-    event = device.ledger.events()[-1].but(steps=1)
+    event = device.ledger.events()[-1].replace(steps=1)
     with pytest.raises(Refusal, match="past 6"):
         for charged in range(20):  # noqa: B007
             device.ledger.charge(event, device.policy().guarantee, 6)

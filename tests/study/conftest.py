@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 
 from fedwear_common.signals.sensors import SENSORS, Preparation
-from fedwear_server.progress import Silent
+from fedwear_server.study.progress import Silent
 from fedwear_simulation.datasets.catalogue import open_dataset
+from fedwear_simulation.hosts.exchange import LocalLink
 from fedwear_simulation.hosts.inline import host
-from fedwear_simulation.hosts.parcel import LocalLink
 from fedwear_simulation.simulation import Simulation
 
 SMALL = {

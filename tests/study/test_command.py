@@ -15,7 +15,7 @@ import pytest
 import fedwear
 from fedwear.cli import main
 from fedwear_common.learning.model_file import load_model
-from fedwear_server.checkpoint import Checkpoint
+from fedwear_server.study.checkpoint import Checkpoint
 
 SETTINGS = {
     "data.tasks": "activity",

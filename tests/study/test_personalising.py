@@ -10,7 +10,7 @@ from fedwear.budget.account import account
 from fedwear.export.bundling import export
 from fedwear_common.learning.model_file import load_model
 from fedwear_common.signals.sensors import Preparation
-from fedwear_server.presentation.wording import privacy_line
+from fedwear_server.reports.wording import privacy_line
 from fedwear_simulation.datasets.catalogue import open_dataset
 
 

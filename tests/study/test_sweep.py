@@ -8,9 +8,9 @@ import pytest
 from fedwear.cli import main
 from fedwear.sweeping import sweep
 from fedwear_common.errors import InputError
-from fedwear_server.presentation.terminal import TerminalProgress
-from fedwear_server.progress import Silent
-from fedwear_server.run_folder import Config
+from fedwear_server.reports.terminal import TerminalProgress
+from fedwear_server.results.run_folder import Config
+from fedwear_server.study.progress import Silent
 
 SHORT = {
     "data.source": "synthetic:5",
@@ -64,7 +64,7 @@ def test_an_interrupted_sweep_says_how_to_resume_with_its_own_settings(
     assert run(*shlex.split(said.partition("Continue with: ")[2]))[0] == 0
     first, last = (Config.read(out / pair).settings for pair in ("noise-noise", "flip-flip"))
     assert last.pretrain.views.apply == ("flip",)
-    assert last.but(pretrain=last.pretrain.but(views=first.pretrain.views)) == first
+    assert last.replace(pretrain=last.pretrain.replace(views=first.pretrain.views)) == first
     assert len(pd.read_csv(out / "sweep.csv")) == 4
 
     code, said = run("fedwear", "sweep", "--resume", f"--out={tmp_path / 'typo'}")

@@ -10,15 +10,15 @@ import pytest
 import torch
 
 from docs.manual import blocks
-from fedwear_client.examples import Examples
-from fedwear_client.order import Order
-from fedwear_client.windows import Windows
+from fedwear_client.backends.examples import Examples
+from fedwear_client.core.admission import Order
+from fedwear_client.recordings.windows import Windows
 from fedwear_common.errors import InputError, StudyError
-from fedwear_common.instruction import Instruction
 from fedwear_common.learning.model import Model, flatten
 from fedwear_common.learning.model_file import load_model
 from fedwear_common.learning.objectives import OBJECTIVES, Objective
 from fedwear_common.learning.ridge import unpack_gram
+from fedwear_common.protocol.instruction import Instruction
 
 
 def weights(results):
@@ -303,7 +303,7 @@ def test_one_bad_round_is_asked_again_and_changes_nothing(study, usual, fault):
             if not response.total or len(seen) != 4:
                 return [response]
             total = {"short": response.total[:8], "garbage": b"\x80" * len(response.total)}
-            return [response.but(total=total[fault])] if fault in total else []
+            return [response.replace(total=total[fault])] if fault in total else []
 
         return carry
 

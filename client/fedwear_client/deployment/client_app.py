@@ -6,14 +6,14 @@ from collections.abc import Callable
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
+from fedwear_client.core.device import Device
 from fedwear_client.deployment.delivery import keep_model
 from fedwear_client.deployment.folder import DeviceFolder
 from fedwear_client.deployment.proposals import consider
-from fedwear_client.device import Device
-from fedwear_common.deployment.greeting import VERSION, Proposal
 from fedwear_common.errors import RefusalCode
 from fedwear_common.flower.envelope import unwrap, wrap
-from fedwear_common.messages import Request
+from fedwear_common.protocol.greeting import VERSION, Proposal
+from fedwear_common.protocol.messages import Request
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,9 @@ def client_app(device: Device, folder: DeviceFolder, *, synthetic: bool) -> Clie
     @app.query()
     def greet(message: Message, _: Context) -> Message:
         greeting = consider(device, Proposal.unpack(unwrap(message.content, "proposal")))
-        return Message(wrap(greeting=greeting.but(synthetic=synthetic).pack()), reply_to=message)
+        return Message(
+            wrap(greeting=greeting.replace(synthetic=synthetic).pack()), reply_to=message
+        )
 
     @app.train()
     def answer(message: Message, _: Context) -> Message:

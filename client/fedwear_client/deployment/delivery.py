@@ -5,15 +5,15 @@ from functools import partial
 
 import numpy as np
 
+from fedwear_client.backends.local_data import LocalData
+from fedwear_client.backends.pytorch.context import TaskContext
+from fedwear_client.backends.pytorch.evaluation import own_scores
+from fedwear_client.core.device import Device
 from fedwear_client.deployment.folder import DeviceFolder, OwnScores
-from fedwear_client.device import Device
-from fedwear_client.holdings import Holdings
-from fedwear_client.tasks.evaluation import own_scores
-from fedwear_client.tasks.job import Job
-from fedwear_common.instruction import Instruction
 from fedwear_common.learning.model_file import load_model
+from fedwear_common.protocol.instruction import Instruction
+from fedwear_common.protocol.tasks import Evaluate
 from fedwear_common.storage import write_atomically
-from fedwear_common.tasks import Evaluate
 
 log = logging.getLogger(__name__)
 
@@ -28,14 +28,14 @@ def keep_model(device: Device, folder: DeviceFolder, content: bytes) -> None:
     finally:
         draft.unlink(missing_ok=True)
     log.info("The study's model is in %s.", folder.model)
-    holdings, tasks = Holdings(device.subject, device.load, device.identity), {}
+    local_data, tasks = LocalData(device.subject, device.load, device.identity), {}
     try:
         for name in model.spec.contract.tasks:
             task = Evaluate(of=name)
             own = Instruction(stage="", cohort=(), spec=model.spec, weights=b"", task=task)
-            examples = partial(holdings.examples, own)
-            job = Job(model, own.mechanism(model), examples, np.random.default_rng())
-            tasks[name] = own_scores(task, job)
+            examples = partial(local_data.examples, own)
+            context = TaskContext(model, own.mechanism(model), examples, np.random.default_rng())
+            tasks[name] = own_scores(task, context)
         trained = device.subject in provenance.subjects
         OwnScores(trained_on_it=trained, tasks=tasks).write(folder.scores)
     except Exception:  # Whether scoring fails may depend on the data, so it must not show.

@@ -9,24 +9,24 @@ from typing import Self
 
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from fedwear_client.device import Device
-from fedwear_client.holdings import Load
-from fedwear_client.ledger import LEDGER_FILE, Ledger
-from fedwear_client.policy import POLICY_FILE, Policy
+from fedwear_client.backends.local_data import Load
+from fedwear_client.core.device import Device
+from fedwear_client.core.ledger import LEDGER_FILE, Ledger
+from fedwear_client.core.policy import POLICY_FILE, Policy
 from fedwear_client.recordings.prepared import Prepared
-from fedwear_common.deployment.papers import (
+from fedwear_common.errors import InputError
+from fedwear_common.learning.model_file import MODEL_FILE
+from fedwear_common.protocol.identities import (
     NAME,
     Card,
+    Document,
     Invitation,
-    Paper,
     private_pem,
     public_pem,
     read_private_key,
 )
-from fedwear_common.errors import InputError
-from fedwear_common.learning.model_file import MODEL_FILE
-from fedwear_common.secure_sum.roster import new_identity, public_identity
-from fedwear_common.settings import TaskName
+from fedwear_common.protocol.secure_aggregation.roster import new_identity, public_identity
+from fedwear_common.settings.schema import TaskName
 from fedwear_common.signals.sensors import Preparation
 from fedwear_common.storage import new_private_folder, write_secret
 from fedwear_common.stored import read_secret
@@ -37,7 +37,7 @@ _NODE_KEY, _IDENTITY, _CACHE = "node.key", "identity.key", "cache"
 _MOST_CACHED = 4
 
 
-class Consent(Paper):
+class Consent(Document):
     """What the owner agreed to, and when. Nothing else is acted on."""
 
     remedy = "Name a folder that `fedwear device init` made."
@@ -48,7 +48,7 @@ class Consent(Paper):
     withdrawn: bool = False
 
 
-class OwnScores(Paper):
+class OwnScores(Document):
     """Of the last model that the server delivered, on this device's labelled windows."""
 
     remedy = "Delete it: it is written again after the next study."
@@ -119,7 +119,7 @@ class DeviceFolder:
             return ()
 
     def record(self, **changes: object) -> None:
-        self.consent().but(at=datetime.now(UTC), **changes).write(self.path / _CONSENT)
+        self.consent().replace(at=datetime.now(UTC), **changes).write(self.path / _CONSENT)
 
     def keys(self) -> tuple[ec.EllipticCurvePrivateKey, bytes]:
         remedy = "Restore the device's keys from a copy."

@@ -9,9 +9,9 @@ from math import inf
 import torch
 from flwr.app import Context, RecordDict
 
+from fedwear_client.backends.local_data import Load
 from fedwear_client.deployment.client_app import client_app, reply_to
 from fedwear_client.deployment.folder import DeviceFolder
-from fedwear_client.holdings import Load
 from fedwear_common.errors import InputError
 from fedwear_common.flower.internals import Rejected, SuperNode, Unreachable
 from fedwear_common.storage import exclusive, write_atomically

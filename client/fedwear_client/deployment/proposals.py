@@ -2,11 +2,11 @@
 
 import logging
 
-from fedwear_client.device import Device
-from fedwear_common.deployment.greeting import Ask, Greeting, Proposal, Role
+from fedwear_client.core.device import Device
 from fedwear_common.errors import Refusal, RefusalCode
-from fedwear_common.instruction import Instruction
 from fedwear_common.privacy.accounting import epsilon
+from fedwear_common.protocol.greeting import Ask, Greeting, Proposal, Role
+from fedwear_common.protocol.instruction import Instruction
 
 log = logging.getLogger(__name__)
 

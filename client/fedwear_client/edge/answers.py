@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedwear_client.recordings.prepared import Prepared
-from fedwear_client.windows import Windows
+from fedwear_client.recordings.windows import Windows
 from fedwear_common.learning.spec import Contract
-from fedwear_common.settings import TaskName
+from fedwear_common.settings.schema import TaskName
 
 Array = NDArray[np.float32]
 _BATCH_ROWS = 64_000

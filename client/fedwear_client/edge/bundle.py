@@ -11,7 +11,7 @@ from fedwear_client.edge.answers import Array
 from fedwear_common.errors import InputError
 from fedwear_common.learning.spec import Contract
 from fedwear_common.record import Record
-from fedwear_common.settings import TaskName
+from fedwear_common.settings.schema import TaskName
 from fedwear_common.signals.sensors import channel_count
 from fedwear_common.stored import MIB, reading
 

@@ -10,7 +10,7 @@ from fedwear_client.edge.answers import Array
 from fedwear_common.errors import InputError
 from fedwear_common.learning.model import Model
 from fedwear_common.learning.model_file import Provenance, load_model
-from fedwear_common.settings import TaskName
+from fedwear_common.settings.schema import TaskName
 from fedwear_common.threads import one_thread
 
 

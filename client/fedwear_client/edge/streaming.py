@@ -23,7 +23,7 @@ from fedwear_client.recordings.resampling import denoise, reach, resample
 from fedwear_client.recordings.stream import LONGEST_OPENING, Values, opening_end
 from fedwear_client.recordings.units import require_gravity
 from fedwear_common.errors import InputError
-from fedwear_common.settings import TaskName
+from fedwear_common.settings.schema import TaskName
 from fedwear_common.signals.sensors import SensorName, channel_count, columns
 
 USUAL_LATENESS, MAX_LATENESS = 0.25, 10.0  # Seconds.

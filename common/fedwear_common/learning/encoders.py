@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fedwear_common.learning.convolution import Depthwise, TimeConv, as_image, as_signal
-from fedwear_common.settings import EncoderName, Inputs
+from fedwear_common.settings.schema import EncoderName, Inputs
 from fedwear_common.signals import motion
 from fedwear_common.signals.sensors import SENSORS, SensorName, channel_count, columns
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from fedwear_common.learning.encoders import Encoder
 from fedwear_common.learning.spec import ModelSpec
 from fedwear_common.record import Record
-from fedwear_common.settings import FeatureSet, TaskName
+from fedwear_common.settings.schema import FeatureSet, TaskName
 from fedwear_common.signals.features import fixed_features
 from fedwear_common.signals.sensors import SENSORS
 

@@ -55,7 +55,7 @@ def pack_model(model: Model, provenance: Provenance) -> bytes:
     )
     tensors = {name: tensor.contiguous() for name, tensor in model.state_dict().items()}
     text = header.model_dump_json()
-    signed = header.but(sha256=_checksum(text, tensors))
+    signed = header.replace(sha256=_checksum(text, tensors))
     # One key, since safetensors writes several in a random order.
     return safetensors.torch.save(tensors, {"fedwear": signed.model_dump_json()})
 

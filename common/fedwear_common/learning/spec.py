@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from fedwear_common.record import Record
-from fedwear_common.settings import Architecture, TaskName, Width
+from fedwear_common.settings.schema import Architecture, TaskName, Width
 from fedwear_common.signals.sensors import SENSORS, Preparation, SensorName
 
 MIN_WINDOW, MAX_WINDOW = 8, 60_000

@@ -11,7 +11,7 @@ from math import ceil, exp, inf, isclose, isfinite, log, sqrt
 import numpy as np
 
 from fedwear_common.privacy.events import Event, merge
-from fedwear_common.settings import Trust, Unit
+from fedwear_common.settings.schema import Trust, Unit
 
 _SAMPLER_DELTA = 1e-4  # The share of delta set aside for the noise sampler's gap from a Gaussian.
 _PRECISE_BELOW = 40  # Past this epsilon, numerical accountants need much memory and tell little.

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from fedwear_common.learning.spec import Contract
 from fedwear_common.record import Record
-from fedwear_common.settings import Fraction, Trust, Unit
+from fedwear_common.settings.schema import Fraction, Trust, Unit
 
 # Far beyond any real release. They keep the price of an edited file from overflowing.
 _MOST_STEPS, _MOST_COUNTED, _LEAST_NOISE = 10**7, 2**32, 1e-100
@@ -52,12 +52,12 @@ class Event(Record):
     def on_clock(self, contract: Contract) -> Self:
         if self.unit == "subject":
             return self
-        return self.but(clock=f"{'+'.join(sorted(contract.sensors))} at {contract.rate!r} Hz")
+        return self.replace(clock=f"{'+'.join(sorted(contract.sensors))} at {contract.rate!r} Hz")
 
 
 def merge(events: Iterable[Event]) -> tuple[Event, ...]:
     """Like events become one, with their steps added up."""
     steps: Counter[Event] = Counter()
     for event in events:
-        steps[event.but(steps=1)] += event.steps
-    return tuple(event.but(steps=count) for event, count in steps.items())
+        steps[event.replace(steps=1)] += event.steps
+    return tuple(event.replace(steps=count) for event, count in steps.items())

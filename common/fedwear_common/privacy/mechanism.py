@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from fedwear_common.privacy.events import Event
+from fedwear_common.protocol.secure_aggregation.roster import threshold
 from fedwear_common.record import Record
-from fedwear_common.secure_sum.roster import threshold
-from fedwear_common.settings import Clip, Fraction, Trust, Unit
+from fedwear_common.settings.schema import Clip, Fraction, Trust, Unit
 
 MAX_SEGMENTS = 2**22  # Over a year of 8 s segments.
 LEAST_MULTIPLIER, MOST_MULTIPLIER = 0.01, 1e4

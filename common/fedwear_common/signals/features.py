@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from fedwear_common.settings import FeatureSet
+from fedwear_common.settings.schema import FeatureSet
 from fedwear_common.signals import motion, physiology
 from fedwear_common.signals.sensors import SENSORS, SensorName, columns
 

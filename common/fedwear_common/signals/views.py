@@ -14,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fedwear_common.settings import ViewName, Views
+from fedwear_common.settings.schema import ViewName, Views
 from fedwear_common.signals.sensors import SENSORS, SensorName, columns
 
 

@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import Encoding
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from fedwear_common.deployment.papers import private_pem
+from fedwear_common.protocol.identities import private_pem
 
 _LIFETIME = timedelta(days=3650)
 

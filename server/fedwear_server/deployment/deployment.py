@@ -9,22 +9,22 @@ from fedwear_common.errors import InputError
 from fedwear_common.flower.envelope import unwrap
 from fedwear_common.learning.model_file import MODEL_FILE
 from fedwear_common.names import natural
-from fedwear_common.recipes import Layer
-from fedwear_common.settings import Settings, TaskName
+from fedwear_common.settings.recipes import Layer
+from fedwear_common.settings.schema import Settings, TaskName
 from fedwear_common.signals.sensors import SENSORS
 from fedwear_common.storage import exclusive
-from fedwear_server.deployment.attendance import Attendance, listed
+from fedwear_server.deployment.availability import Availability, listed
 from fedwear_server.deployment.federation import LiveFederation, Patience
 from fedwear_server.deployment.fleet import Fleet
 from fedwear_server.deployment.folder import SECRET, ServerFolder
 from fedwear_server.deployment.proposals import proposals
-from fedwear_server.planning import check_same, design_for, open_run
-from fedwear_server.progress import Progress
-from fedwear_server.results import Results
-from fedwear_server.run import run_studies
-from fedwear_server.run_folder import Config, Origin, check_unused, claimed, versions
-from fedwear_server.split import Split, splits
-from fedwear_server.study import Study
+from fedwear_server.launch.planning import check_same, design_for, open_run
+from fedwear_server.launch.run import run_studies
+from fedwear_server.results.results import Results
+from fedwear_server.results.run_folder import Config, Origin, check_unused, claimed, versions
+from fedwear_server.study.progress import Progress
+from fedwear_server.study.split import Split, splits
+from fedwear_server.study.study import Study
 
 
 def deploy(
@@ -61,13 +61,13 @@ def deploy(
         fleet.refresh()
         if not fleet.up:
             raise InputError(server.not_up)
-        attendance = Attendance(fleet, subjects, partial(proposals, study, folder, fleet.cards))
-        federation = LiveFederation(fleet, attendance, study.design, patience, progress)
+        availability = Availability(fleet, subjects, partial(proposals, study, folder, fleet.cards))
+        federation = LiveFederation(fleet, availability, study.design, patience, progress)
         federation.assemble()
-        _check_held_out(made[0], attendance, named=bool(stored) or "data.test_subjects" in chosen)
-        if any(greeting.synthetic for greeting in attendance.greetings.values()):
-            config = config.but(origin=origin.but(synthetic=True))
-        attendance.real = not config.origin.synthetic
+        _check_held_out(made[0], availability, named=bool(stored) or "data.test_subjects" in chosen)
+        if any(greeting.synthetic for greeting in availability.greetings.values()):
+            config = config.replace(origin=origin.replace(synthetic=True))
+        availability.real = not config.origin.synthetic
 
         stack.enter_context(claimed(folder))
         if not stored:
@@ -98,17 +98,19 @@ def _complete(settings: Settings) -> Settings:
     if missing := [remedy for remedy, given in wanted.items() if not given]:
         raise InputError(f"The server cannot look at the data. Add {' and '.join(missing)}.")
     sensors = tuple(name for name in SENSORS if name in (data.sensors or ()))
-    return settings.but(data=data.but(source=None, sensors=sensors, tasks=tasks))
+    return settings.replace(data=data.replace(source=None, sensors=sensors, tasks=tasks))
 
 
-def _check_held_out(split: Split, attendance: Attendance, *, named: bool) -> None:
+def _check_held_out(split: Split, availability: Availability, *, named: bool) -> None:
     """Before anything is spent. Test devices that were `named` may be for their owners' scores."""
-    if shy := [name for name in split.validation if attendance.declined(name, "score")]:
+    if shy := [name for name in split.validation if availability.declined(name, "score")]:
         raise InputError(
             "Validation devices must share their scores, and these do not, or have too few "
             f"left: {listed(shy)}. Ask their owners, or change --validation-subjects."
         )
-    mute = (attendance.declined(s, "score") and attendance.declined(s, "pool") for s in split.test)
+    mute = (
+        availability.declined(s, "score") and availability.declined(s, "pool") for s in split.test
+    )
     if split.test and not named and all(mute):
         raise InputError(
             f"Every fifth device would be held out ({listed(split.test)}), and none would give a "

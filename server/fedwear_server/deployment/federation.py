@@ -8,18 +8,18 @@ from itertools import count
 
 from torch import Tensor
 
-from fedwear_common.deployment.greeting import Role
 from fedwear_common.errors import StudyError
 from fedwear_common.flower.internals import LARGEST_MESSAGE
-from fedwear_common.instruction import Instruction
-from fedwear_common.messages import Request, Response
 from fedwear_common.privacy.mechanism import Mechanism
-from fedwear_common.secure_sum.roster import MAX_COHORT, MIN_COHORT, threshold
-from fedwear_server.deployment.attendance import Attendance, described, listed
+from fedwear_common.protocol.greeting import Role
+from fedwear_common.protocol.instruction import Instruction
+from fedwear_common.protocol.messages import Request, Response
+from fedwear_common.protocol.secure_aggregation.roster import MAX_COHORT, MIN_COHORT, threshold
+from fedwear_server.aggregation.federation import Federation, RoundLost, Total
+from fedwear_server.deployment.availability import Availability, described, listed
 from fedwear_server.deployment.fleet import Fleet
-from fedwear_server.design import Design
-from fedwear_server.federation import Federation, RoundLost, Total
-from fedwear_server.progress import Progress
+from fedwear_server.study.design import Design
+from fedwear_server.study.progress import Progress
 
 _PAUSE = 0.5
 
@@ -40,14 +40,14 @@ class LiveFederation(Federation):
     def __init__(
         self,
         fleet: Fleet,
-        attendance: Attendance,
+        availability: Availability,
         design: Design,
         patience: Patience,
         progress: Progress,
     ) -> None:
         roster = {name: bytes.fromhex(card.identity) for name, card in fleet.cards.items()}
         super().__init__(self._carry, roster)
-        self._fleet, self._attendance, self._design = fleet, attendance, design
+        self._fleet, self._availability, self._design = fleet, availability, design
         self._patience, self._progress = patience, progress
         self._said, self._awaited = "", set[str]()
 
@@ -62,26 +62,26 @@ class LiveFederation(Federation):
     def attending(self, cohort: tuple[str, ...], *, wait: bool = True) -> tuple[str, ...]:
         if wait:
             return self._gather(cohort, "train", fixed=False)
-        absent = self._attendance.absences(cohort, "train", rest=True)
+        absent = self._availability.absences(cohort, "train", rest=True)
         return tuple(name for name in cohort if name not in absent)
 
     def sharing(self, subjects: Sequence[str]) -> Sequence[str]:
         self._await(subjects)
-        absent = self._attendance.absences(subjects, "score", rest=False)
+        absent = self._availability.absences(subjects, "score", rest=False)
         if away := {
-            s: why for s, why in absent.items() if not self._attendance.declined(s, "score")
+            s: why for s, why in absent.items() if not self._availability.declined(s, "score")
         }:
             self._say(f"Not scored: {described(away)}. --resume scores them later.")
         return [name for name in subjects if name not in absent]
 
     def pooling(self, subjects: Sequence[str]) -> tuple[str, ...]:
         self._await(subjects)
-        private = [s for s in subjects if self._attendance.declined(s, "score")]
+        private = [s for s in subjects if self._availability.declined(s, "score")]
         if not private:
             return ()
         # Without noise, the sharers' scores could be subtracted from the sum.
         asked = (subjects if self._design.private else private)[:MAX_COHORT]
-        absent = self._attendance.absences(asked, "pool", rest=False)
+        absent = self._availability.absences(asked, "pool", rest=False)
         if len(asked) - len(absent) >= self._fewest(masked=True):
             return tuple(sorted(name for name in asked if name not in absent))
         self._say(
@@ -102,7 +102,7 @@ class LiveFederation(Federation):
         role: Role = "pool" if instruction.stage == "evaluate" else "train"
         self._gather(instruction.cohort, role, fixed=True)
         total = super().sum(instruction, mechanism, upcoming)
-        self._attendance.round_done(total.subjects)
+        self._availability.round_done(total.subjects)
         return total
 
     def each(self, instruction: Instruction, mechanism: Mechanism) -> dict[str, Tensor]:
@@ -114,7 +114,7 @@ class LiveFederation(Federation):
         if missing := tuple(name for name in instruction.cohort if name not in shared):
             self._await(missing)
             try:
-                shared |= super().each(instruction.but(cohort=missing), mechanism)
+                shared |= super().each(instruction.replace(cohort=missing), mechanism)
             except RoundLost as lost:
                 if not shared:
                     raise
@@ -130,7 +130,7 @@ class LiveFederation(Federation):
                 *(s for s, c in response.refusals.items() if c == "no_keys"),
             }
             yield response
-        self._attendance.missed(silent)
+        self._availability.missed(silent)
 
     def _fewest(self, *, masked: bool) -> int:
         privacy = self._design.settings.privacy
@@ -140,16 +140,16 @@ class LiveFederation(Federation):
 
     def _gather(self, planned: tuple[str, ...], role: Role, *, fixed: bool) -> tuple[str, ...]:
         """Waits until enough of them can be asked. Nothing is charged meanwhile."""
-        attendance, began, enough_since = self._attendance, time.monotonic(), 0.0
+        availability, began, enough_since = self._availability, time.monotonic(), 0.0
         fewest, waited = self._fewest(masked=self._design.settings.federation.secure_sum), False
         while True:
-            attendance.refresh(insist=waited)
-            willing = sum(not attendance.declined(name, role) for name in planned)
+            availability.refresh(insist=waited)
+            willing = sum(not availability.declined(name, role) for name in planned)
             quorum = min(self._patience.quorum or threshold(willing), willing)
             needed = threshold(len(planned)) if fixed else max(quorum, fewest)
-            absent = attendance.absences(planned, role, rest=not fixed)
+            absent = availability.absences(planned, role, rest=not fixed)
             if len(planned) - len(absent) < needed:
-                absent = attendance.absences(planned, role, rest=False)
+                absent = availability.absences(planned, role, rest=False)
             present, now = tuple(name for name in planned if name not in absent), time.monotonic()
             why = described(absent) if self._fleet.up else "the SuperLink is down"
             if len(present) >= needed:
@@ -173,13 +173,13 @@ class LiveFederation(Federation):
         """Gives those who are not connected one deadline, once."""
         end = time.monotonic() + self._patience.deadline
         wanted = [s for s in subjects if s in self._fleet.cards and s not in self._awaited]
-        self._attendance.refresh(insist=True)
+        self._availability.refresh(insist=True)
         while (away := [s for s in wanted if s not in self._fleet.sessions]) and (
             time.monotonic() < end
         ):
             self._say(f"Waiting up to {self._patience.deadline:g} s for: {listed(away)}.")
             time.sleep(_PAUSE)
-            self._attendance.refresh(insist=True)
+            self._availability.refresh(insist=True)
         self._awaited.update(away)
 
     def _say(self, text: str) -> None:

@@ -5,10 +5,10 @@ from contextlib import contextmanager
 
 from flwr.app import Message, RecordDict
 
-from fedwear_common.deployment.greeting import VERSION
 from fedwear_common.flower.envelope import wrap
 from fedwear_common.flower.internals import ServerAppGrid, Unreachable
-from fedwear_common.messages import Link
+from fedwear_common.protocol.greeting import VERSION
+from fedwear_common.protocol.messages import Link
 from fedwear_server.deployment.folder import ServerFolder
 from fedwear_server.flower.link import GridLink, Post
 

@@ -10,19 +10,19 @@ from typing import Annotated, Self
 
 from pydantic import Field, IPvAnyAddress
 
-from fedwear_common.deployment.papers import (
+from fedwear_common.errors import InputError
+from fedwear_common.flower.internals import Control
+from fedwear_common.protocol.identities import (
     ADDRESS,
     MOST_DEVICES,
     Address,
     Card,
+    Document,
     Invitation,
     Name,
-    Paper,
     read_certificate,
     read_private_key,
 )
-from fedwear_common.errors import InputError
-from fedwear_common.flower.internals import Control
 from fedwear_common.storage import exclusive, new_private_folder, write_secret
 from fedwear_common.stored import SECRET_BYTES, read_secret
 from fedwear_server.deployment.certificates import issue
@@ -36,7 +36,7 @@ _RESTORE = "Restore it from a copy, or start again with `fedwear server init`."
 Port = Annotated[int, Field(ge=1, le=65535)]
 
 
-class Site(Paper):
+class Site(Document):
     """Devices dial `address`. nginx listens on `listen` and `port`; the SuperLink, on loopback."""
 
     remedy = _REMEDY
@@ -46,7 +46,7 @@ class Site(Paper):
     superlink_port: Port
 
 
-class Register(Paper):
+class Register(Document):
     remedy = _REMEDY
     devices: dict[Name, Card] = {}
     revoked: tuple[Card, ...] = ()

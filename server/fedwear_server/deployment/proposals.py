@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from fedwear_common.deployment.greeting import Ask, Proposal, Role
-from fedwear_common.deployment.papers import Card
-from fedwear_common.instruction import Instruction
-from fedwear_common.tasks import Evaluate, Moments, Score
-from fedwear_server.checkpoint import Checkpoint
-from fedwear_server.spending import noises
-from fedwear_server.stages.pooling import pooling_budget
-from fedwear_server.study import Study
+from fedwear_common.protocol.greeting import Ask, Proposal, Role
+from fedwear_common.protocol.identities import Card
+from fedwear_common.protocol.instruction import Instruction
+from fedwear_common.protocol.tasks import Evaluate, Moments, Score
+from fedwear_server.privacy.budget import noises
+from fedwear_server.study.checkpoint import Checkpoint
+from fedwear_server.study.stages.pooling import pooling_budget
+from fedwear_server.study.study import Study
 
 
 def proposals(
@@ -33,13 +33,13 @@ def proposals(
         task=Moments(of="channels", moment="mean"),
         noise=next(iter(noises(design, study.budget).values()), None),
     )
-    scoring = training.but(
+    scoring = training.replace(
         stage="evaluate", disclosure="individual", task=Evaluate(of="activity"), noise=None
     )
     pool: dict[Role, Ask] = {}
     if split.test and design.spec.contract.tasks and not (state and state.pooled):
         noise, events = pooling_budget(design)
-        pooling = scoring.but(
+        pooling = scoring.replace(
             cohort=split.test, disclosure="masked", task=Score(of="activity"), noise=noise
         )
         pool["pool"] = Ask(instruction=pooling, events=events)
@@ -48,7 +48,7 @@ def proposals(
         trains = subject in split.train
         group = split.train if trains else split.test if subject in split.test else ()
         peers = {name: cards[name].identity for name in group if name in cards}
-        left = (e.but(steps=e.steps - charged[subject, s]) for s, e in study.budget.items())
+        left = (e.replace(steps=e.steps - charged[subject, s]) for s, e in study.budget.items())
         ask = Ask(instruction=training, events=tuple(event for event in left if event.steps > 0))
         if trains:
             return Proposal(asks={"train": ask}, peers=peers)

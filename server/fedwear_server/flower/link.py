@@ -11,7 +11,7 @@ from flwr.app import DEFAULT_TTL, Message, RecordDict
 from flwr.serverapp import Grid
 
 from fedwear_common.flower.envelope import unwrap, wrap
-from fedwear_common.messages import Request, Response
+from fedwear_common.protocol.messages import Request, Response
 
 
 @dataclass(frozen=True)

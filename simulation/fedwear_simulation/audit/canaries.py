@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fedwear_client.recordings.prepared import Prepared, Spans
-from fedwear_client.windows import Indices
+from fedwear_client.recordings.windows import Indices
 from fedwear_common.learning.model import Model
 from fedwear_common.privacy.mechanism import Mechanism
 from fedwear_common.privacy.randomness import Stream

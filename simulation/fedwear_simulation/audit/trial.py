@@ -9,27 +9,31 @@ from typing import Literal
 import numpy as np
 import torch
 
-from fedwear_client.device import Device
-from fedwear_client.ledger import Ledger
-from fedwear_client.order import Order
-from fedwear_client.policy import Policy
-from fedwear_common.instruction import Instruction
-from fedwear_common.layers import resolve
+from fedwear_client.core.admission import Order
+from fedwear_client.core.device import Device
+from fedwear_client.core.ledger import Ledger
+from fedwear_client.core.policy import Policy
 from fedwear_common.learning.model import Snapshot
-from fedwear_common.messages import Request, Response
 from fedwear_common.privacy.mechanism import LEAST_MULTIPLIER, Mechanism
-from fedwear_common.recipes import Layer
+from fedwear_common.protocol.instruction import Instruction
+from fedwear_common.protocol.messages import Request, Response
+from fedwear_common.protocol.secure_aggregation.roster import (
+    MIN_COHORT,
+    new_identity,
+    public_identity,
+)
+from fedwear_common.protocol.tasks import Gradient
 from fedwear_common.record import Record
-from fedwear_common.secure_sum.roster import MIN_COHORT, new_identity, public_identity
-from fedwear_common.settings import Trust, Unit
-from fedwear_common.tasks import Gradient
+from fedwear_common.settings.layers import resolve
+from fedwear_common.settings.recipes import Layer
+from fedwear_common.settings.schema import Trust, Unit
 from fedwear_common.threads import one_thread
-from fedwear_server.design import Design
-from fedwear_server.federation import Federation, Total
-from fedwear_server.progress import Progress, Silent
-from fedwear_server.split import Split
-from fedwear_server.statement import largest
-from fedwear_server.study import Study
+from fedwear_server.aggregation.federation import Federation, Total
+from fedwear_server.privacy.statement import largest
+from fedwear_server.study.design import Design
+from fedwear_server.study.progress import Progress, Silent
+from fedwear_server.study.split import Split
+from fedwear_server.study.study import Study
 from fedwear_simulation.audit.bound import CONFIDENCE, best_guesses
 from fedwear_simulation.audit.canaries import CLASSES, COUNT, RATE, ROWS, Canaries
 
@@ -123,7 +127,9 @@ class _Watched(Federation):
         self, instruction: Instruction, mechanism: Mechanism, upcoming: Sequence[str] = ()
     ) -> Total:
         if self._control and instruction.noise:
-            instruction = instruction.but(noise=instruction.noise.but(multiplier=LEAST_MULTIPLIER))
+            instruction = instruction.replace(
+                noise=instruction.noise.replace(multiplier=LEAST_MULTIPLIER)
+            )
         total = super().sum(instruction, mechanism, upcoming)
         if isinstance(instruction.task, Gradient):
             model = Snapshot(spec=instruction.spec, weights=instruction.weights).model()

@@ -132,10 +132,10 @@ def _check_subject(dataset: Dataset, subject: str) -> SubjectCheck:
     rate = min([_RATE, *(float(round(2 * r)) for s, r in rates.items() if SENSORS[s].is_vector)])
     if isinstance(dataset, Folder):
         prepared, facts = dataset.examine(subject, Preparation(sensors=tuple(SENSORS), rate=rate))
-        return _from_signal(prepared, rate).but(**_from_facts(facts))
+        return _from_signal(prepared, rate).replace(**_from_facts(facts))
     prepared = dataset.load(subject, Preparation(sensors=tuple(rates), rate=rate))
     units = {sensor: [SENSORS[sensor].unit] for sensor in rates}
-    return _from_signal(prepared, rate).but(sensors=list(rates), rates=rates, units=units)
+    return _from_signal(prepared, rate).replace(sensors=list(rates), rates=rates, units=units)
 
 
 def _from_signal(prepared: Prepared, rate: float) -> SubjectCheck:

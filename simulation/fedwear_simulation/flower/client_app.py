@@ -13,9 +13,9 @@ from flwr.clientapp import ClientApp
 
 from fedwear_common.errors import StudyError
 from fedwear_common.flower.envelope import unwrap, wrap
-from fedwear_common.messages import Request
+from fedwear_common.protocol.messages import Request
 from fedwear_simulation.flower.caller import OWN_RAY
-from fedwear_simulation.hosts.parcel import LocalLink
+from fedwear_simulation.hosts.exchange import LocalLink
 from fedwear_simulation.hosts.pool import Pool, cores, usual_workers
 
 app = ClientApp()

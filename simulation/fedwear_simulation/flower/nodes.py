@@ -9,7 +9,7 @@ from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
 
 from fedwear_common.errors import StudyError
-from fedwear_common.messages import Link
+from fedwear_common.protocol.messages import Link
 from fedwear_server.flower.link import GridLink, Post
 
 _POLL_SECONDS = 0.004

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Self
 
 from fedwear_common.errors import InputError
-from fedwear_common.options import OPTIONS, chosen_settings
-from fedwear_common.recipes import Layer
+from fedwear_common.settings.options import OPTIONS, chosen_settings
+from fedwear_common.settings.recipes import Layer
 
 _UNKNOWN = "The folder and the environment of your `flwr run` are unknown"
 _STREAM = "or run with --stream, one command at a time."

@@ -46,8 +46,8 @@ def _simulate(choice: Choice, nodes: Nodes) -> None:
             awake.set_exception(error)
 
     Thread(target=wake, daemon=True).start()
-    from fedwear_server.presentation.summary import summary
-    from fedwear_server.presentation.terminal import TerminalProgress
+    from fedwear_server.reports.summary import summary
+    from fedwear_server.reports.terminal import TerminalProgress
     from fedwear_simulation.simulation import Simulation
 
     simulation = Simulation.plan(choice.settings, choice.out, resume=choice.resume)

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 
-from fedwear_client.device import Device
-from fedwear_client.order import Order
-from fedwear_common.messages import Response, combine
+from fedwear_client.core.admission import Order
+from fedwear_client.core.device import Device
+from fedwear_common.protocol.messages import Response, combine
 from fedwear_simulation.datasets.catalogue import open_dataset
-from fedwear_simulation.hosts.parcel import Parcel, Receipt
+from fedwear_simulation.hosts.exchange import HostRequest, HostResponse
 from fedwear_simulation.hosts.population import Population
 
 _FEWEST_WARM, _MOST_WARM = 128, 768  # Each may hold a file open, and 1,024 is a usual limit.
@@ -24,7 +24,7 @@ def _devices(packed: bytes) -> Callable[[str], Device]:
 _order = lru_cache(maxsize=1)(Order.unpack)
 
 
-def host(parcel: Parcel) -> Receipt:
+def host(parcel: HostRequest) -> HostResponse:
     device, states = _devices(parcel.population), {}
 
     def responses() -> Iterator[Response]:
@@ -33,4 +33,4 @@ def host(parcel: Parcel) -> Receipt:
             response, states[subject] = device(subject).answer(parcel.request, state, _order)
             yield response
 
-    return Receipt(response=combine(responses()), states=states)
+    return HostResponse(response=combine(responses()), states=states)

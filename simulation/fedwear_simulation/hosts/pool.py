@@ -14,8 +14,8 @@ from multiprocessing.connection import Connection, Pipe, wait
 from typing import Self, cast
 
 from fedwear_common.errors import StudyError
-from fedwear_common.messages import Response, combine
-from fedwear_simulation.hosts.parcel import LocalLink, Parcel, Receipt
+from fedwear_common.protocol.messages import Response, combine
+from fedwear_simulation.hosts.exchange import HostRequest, HostResponse, LocalLink
 from fedwear_simulation.hosts.population import Population
 
 _MOST_WORKERS = 32
@@ -67,16 +67,16 @@ class Pool:
     def link(self, population: Population) -> LocalLink:
         return LocalLink(self, population.pack())
 
-    def __call__(self, parcel: Parcel) -> Receipt:
+    def __call__(self, parcel: HostRequest) -> HostResponse:
         states: dict[str, bytes] = {}
         try:
-            return Receipt(response=combine(self._responses(parcel, states)), states=states)
+            return HostResponse(response=combine(self._responses(parcel, states)), states=states)
         except (EOFError, ConnectionError) as error:
             raise StudyError(
                 "A worker process died, perhaps for lack of memory. Continue with --resume."
             ) from error
 
-    def _responses(self, parcel: Parcel, states: dict[str, bytes]) -> Iterator[Response]:
+    def _responses(self, parcel: HostRequest, states: dict[str, bytes]) -> Iterator[Response]:
         """Each worker starts on its own share, whose data it has warm, then helps the others."""
         subjects, count = list(parcel.request.notes), len(self._workers)
         shares = {worker: deque(subjects[i::count]) for i, worker in enumerate(self._workers)}
@@ -97,6 +97,6 @@ class Pool:
                 return
             for worker in cast(list[Connection], wait(busy)):
                 busy.remove(worker)
-                receipt = Receipt.unpack(worker.recv_bytes())
+                receipt = HostResponse.unpack(worker.recv_bytes())
                 states |= receipt.states
                 yield receipt.response

@@ -11,18 +11,18 @@ from urllib.parse import quote
 
 from pydantic import Field
 
-from fedwear_client.device import Device
-from fedwear_client.ledger import Ledger
-from fedwear_client.policy import POLICY_FILE, Policy
+from fedwear_client.core.device import Device
+from fedwear_client.core.ledger import Ledger
+from fedwear_client.core.policy import POLICY_FILE, Policy
 from fedwear_common.errors import InputError
 from fedwear_common.privacy.events import Event
+from fedwear_common.protocol.secure_aggregation.roster import Roster, public_identity
 from fedwear_common.record import Record
-from fedwear_common.secure_sum.roster import Roster, public_identity
 from fedwear_common.storage import write_secret
 from fedwear_common.stored import SECRET_BYTES, read_secret
-from fedwear_server.checkpoint import CHECKPOINT_FILE
-from fedwear_server.design import Design
-from fedwear_server.run_folder import DEVICES_FOLDER
+from fedwear_server.results.run_folder import DEVICES_FOLDER
+from fedwear_server.study.checkpoint import CHECKPOINT_FILE
+from fedwear_server.study.design import Design
 from fedwear_simulation.datasets.dataset import Dataset
 
 _SECRET = "secret"
@@ -71,7 +71,7 @@ class Population(Record):
         return Device(
             subject=subject,
             load=partial(dataset.load, subject),
-            policy=self.policy.but(share_score=subject in self.evaluated),
+            policy=self.policy.replace(share_score=subject in self.evaluated),
             ledger=Ledger(_ledger_path(Path(self.folder), subject)),
             identity=_identity(self.secret, subject),
             roster=roster,

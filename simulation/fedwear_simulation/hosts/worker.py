@@ -7,8 +7,8 @@ from multiprocessing.connection import Connection
 
 import torch
 
+from fedwear_simulation.hosts.exchange import HostRequest
 from fedwear_simulation.hosts.inline import host
-from fedwear_simulation.hosts.parcel import Parcel
 
 
 def serve(connection: Connection) -> None:
@@ -19,7 +19,7 @@ def serve(connection: Connection) -> None:
     logging.basicConfig(level=logging.ERROR, format="%(message)s")
     with suppress(EOFError, ConnectionError):
         while True:
-            connection.send_bytes(host(Parcel.unpack(connection.recv_bytes())).pack())
+            connection.send_bytes(host(HostRequest.unpack(connection.recv_bytes())).pack())
 
 
 if __name__ == "__main__":

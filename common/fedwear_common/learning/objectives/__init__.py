@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from fedwear_common.learning.model import Model
 from fedwear_common.learning.objectives import distil, masked, simclr, transformations
 from fedwear_common.learning.objectives.batch import Batch, Loss
-from fedwear_common.settings import ObjectiveName
-from fedwear_common.tasks import Goal
+from fedwear_common.protocol.tasks import LossSpec
+from fedwear_common.settings.schema import ObjectiveName
 
 Widths = tuple[int, ...]
 
@@ -16,8 +16,8 @@ Widths = tuple[int, ...]
 class Objective:
     """`projection` shapes the layers on the embedding, given the widths of `model.projection`."""
 
-    loss: Callable[[Model, Batch, Goal], Loss]
-    projection: Callable[[Model, Goal, Widths], Widths] = lambda model, goal, widths: widths
+    loss: Callable[[Model, Batch, LossSpec], Loss]
+    projection: Callable[[Model, LossSpec, Widths], Widths] = lambda model, goal, widths: widths
 
 
 OBJECTIVES: dict[ObjectiveName, Objective] = {

@@ -7,7 +7,7 @@ from torch.nn import functional
 
 from fedwear_common.learning.model import Model, Snapshot
 from fedwear_common.learning.objectives.batch import Batch, Loss, spread
-from fedwear_common.tasks import Goal
+from fedwear_common.protocol.tasks import LossSpec
 
 
 @lru_cache(maxsize=1)
@@ -17,11 +17,11 @@ def _teacher(snapshot: Snapshot | None, device: torch.device) -> Model:
     return snapshot.model().requires_grad_(False).to(device)
 
 
-def projection(model: Model, goal: Goal, widths: tuple[int, ...]) -> tuple[int, ...]:
+def projection(model: Model, goal: LossSpec, widths: tuple[int, ...]) -> tuple[int, ...]:
     return (_teacher(goal.teacher, torch.device("cpu")).width,)
 
 
-def loss(model: Model, batch: Batch, goal: Goal) -> Loss:
+def loss(model: Model, batch: Batch, goal: LossSpec) -> Loss:
     view = batch.augment(model.scaling(batch.windows))
     teacher = _teacher(goal.teacher, view.device)
     target, projections = teacher.encoder(view), model.projection(model.encoder(view))

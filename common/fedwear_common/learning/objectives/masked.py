@@ -7,17 +7,17 @@ import torch
 
 from fedwear_common.learning.model import Model
 from fedwear_common.learning.objectives.batch import Batch, Loss, spread
-from fedwear_common.tasks import Goal
+from fedwear_common.protocol.tasks import LossSpec
 
 _SPAN = 8  # Samples that are hidden together. A lone one could be interpolated.
 _PATCH = 16  # Samples that one step of the encoder restores: the longest stride.
 
 
-def projection(model: Model, goal: Goal, widths: tuple[int, ...]) -> tuple[int, ...]:
+def projection(model: Model, goal: LossSpec, widths: tuple[int, ...]) -> tuple[int, ...]:
     return *widths[:1], _PATCH * model.encoder.channels
 
 
-def loss(model: Model, batch: Batch, goal: Goal) -> Loss:
+def loss(model: Model, batch: Batch, goal: LossSpec) -> Loss:
     """Hides `views.mask` of the signals that the first convolution sees, and at least one span."""
     encoder = model.encoder
     signals = encoder.signals(batch.augment(model.scaling(batch.windows)))

@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from fedwear_common.learning.model import Model
 from fedwear_common.learning.objectives.batch import Batch, Loss, spread
-from fedwear_common.tasks import Goal
+from fedwear_common.protocol.tasks import LossSpec
 
 
 def nt_xent(projections: Tensor, temperature: float) -> Tensor:
@@ -17,7 +17,7 @@ def nt_xent(projections: Tensor, temperature: float) -> Tensor:
     return functional.cross_entropy(similarity, partner)
 
 
-def loss(model: Model, batch: Batch, goal: Goal) -> Loss:
+def loss(model: Model, batch: Batch, goal: LossSpec) -> Loss:
     pairs = torch.cat([batch.windows, batch.neighbours])
     projections = model.projection(model.embed(pairs, batch.augment))
     return Loss(nt_xent(projections, goal.temperature), spread(projections))

@@ -8,20 +8,20 @@ from torch.nn import functional
 
 from fedwear_common.learning.model import Model
 from fedwear_common.learning.objectives.batch import Batch, Loss, spread
-from fedwear_common.tasks import Goal
+from fedwear_common.protocol.tasks import LossSpec
 
 
-def projection(model: Model, goal: Goal, widths: tuple[int, ...]) -> tuple[int, ...]:
+def projection(model: Model, goal: LossSpec, widths: tuple[int, ...]) -> tuple[int, ...]:
     return *widths[:1], len(goal.views.apply)
 
 
-def loss(model: Model, batch: Batch, goal: Goal) -> Loss:
+def loss(model: Model, batch: Batch, goal: LossSpec) -> Loss:
     """Each view has its own yes-or-no output. Each window draws one view, or none."""
     windows, augment, names = batch.windows, batch.augment, goal.views.apply
     drawn, embedded = np.sort(augment.rng.integers(len(names) + 1, size=len(windows))), []
     shuffled = windows[augment.rng.permutation(len(windows))]
     for index in np.unique(drawn):  # Apart, since some views change a window's length.
-        view = replace(augment, views=goal.views.but(apply=names[index : index + 1]))
+        view = replace(augment, views=goal.views.replace(apply=names[index : index + 1]))
         embedded.append(model.embed(shuffled[drawn == index], view))
     embedding = torch.cat(embedded)
     truth = torch.from_numpy(drawn[:, None] == np.arange(len(names))).to(embedding)

@@ -1,0 +1,1 @@
+"""What computes a task's vectors from a subject's recordings."""

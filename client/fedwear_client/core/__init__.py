@@ -1,0 +1,1 @@
+"""A device admits an instruction, has a backend compute it, and releases the result."""

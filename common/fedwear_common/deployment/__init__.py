@@ -1,1 +1,0 @@
-"""What a deployed server and its devices hand each other."""

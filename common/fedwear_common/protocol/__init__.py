@@ -1,0 +1,1 @@
+"""Instructions, messages, identities and secure aggregation. Nothing here imports torch."""

@@ -1,0 +1,58 @@
+"""What travels between the server and a node, which hosts one subject or many."""
+
+from collections.abc import Callable, Collection, Iterable
+
+import numpy as np
+
+from fedwear_common.errors import RefusalCode
+from fedwear_common.record import Record
+
+
+class Request(Record):
+    """`notes` names everyone addressed. Only `contributors` get the packed `Instruction`."""
+
+    notes: dict[str, bytes]
+    contributors: tuple[str, ...] = ()
+    instruction: bytes = b""
+
+    def only(self, subjects: Collection[str]) -> "Request":
+        notes = {subject: self.notes[subject] for subject in subjects}
+        asked = tuple(subject for subject in self.contributors if subject in notes)
+        return Request(
+            notes=notes, contributors=asked, instruction=self.instruction if asked else b""
+        )
+
+
+class Response(Record):
+    """Everything that ever leaves a device.
+
+    Attributes:
+        notes: The secure sum's keys and shares, from each subject that did not refuse.
+        total: The sum, mod 2**64, of those contributors' little-endian uint64 vectors.
+        individual: Each subject's own vector, where its policy shares its score.
+        segments: The size of each subject's public grid, under the segment unit.
+    """
+
+    notes: dict[str, bytes] = {}
+    refusals: dict[str, RefusalCode] = {}
+    total: bytes = b""
+    individual: dict[str, bytes] = {}
+    segments: dict[str, int] = {}
+
+
+Link = Callable[[Request], Iterable[Response]]
+"""Carries a request to the nodes of its subjects. Whoever is missing from the answers is absent."""
+
+
+def combine(responses: Iterable[Response]) -> Response:
+    """The answers of distinct subjects as one. Memory stays at one vector."""
+    whole, total = Response(), None
+    for response in responses:
+        whole.notes.update(response.notes)
+        whole.refusals.update(response.refusals)
+        whole.individual.update(response.individual)
+        whole.segments.update(response.segments)
+        if response.total:
+            vector = np.frombuffer(response.total, "<u8")
+            total = vector.copy() if total is None else np.add(total, vector, out=total)
+    return whole if total is None else whole.replace(total=total.tobytes())

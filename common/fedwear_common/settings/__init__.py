@@ -1,0 +1,1 @@
+"""A study's settings: their schema, the recipes, and how the layers combine."""

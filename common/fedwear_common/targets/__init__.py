@@ -1,0 +1,1 @@
+"""What a model predicts: classification and regression targets, and their scores."""

@@ -1,0 +1,1 @@
+"""How the server gets the sum of a cohort's vectors."""

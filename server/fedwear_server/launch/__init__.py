@@ -1,0 +1,1 @@
+"""Opening, planning, running and reporting a run, wherever its devices are."""

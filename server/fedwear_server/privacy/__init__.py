@@ -1,0 +1,1 @@
+"""A study's privacy budget, and the statement of what it spent."""

@@ -1,0 +1,1 @@
+"""A run's scores, and the files that it leaves."""

@@ -1,0 +1,115 @@
+"""The files that a run leaves."""
+
+import csv
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Literal, Self
+
+import tomli_w
+from pydantic import Field
+
+from fedwear_common.errors import InputError
+from fedwear_common.record import Record
+from fedwear_common.settings.schema import Settings, TaskName
+from fedwear_common.storage import exclusive, write_atomically
+from fedwear_common.stored import MIB, read_toml, reading
+from fedwear_server.results.scores import Scores
+from fedwear_server.study.checkpoint import Pooled, Row
+from fedwear_server.study.split import Split
+
+CONFIG_FILE, METRICS_FILE = "config.toml", "metrics.json"
+HISTORY_FILE, REPORT_FILE = "history.csv", "report.html"
+DEVICES_FOLDER = "devices"  # Of a private simulation: a ledger for each training subject.
+
+
+def versions() -> dict[str, str]:
+    return {name: version(name) for name in ("fedwear", "torch", "flwr", "opacus", "numpy")}
+
+
+class Origin(Record):
+    """The `[run]` table of `config.toml`. Under DP the fingerprint covers no recorded value."""
+
+    format: Literal[1] = 1
+    data: str
+    synthetic: bool
+    fingerprint: str
+    versions: dict[str, str]
+    splits: tuple[Split, ...] = Field(min_length=1)
+
+
+class Config(Record):
+    settings: Settings
+    origin: Origin
+
+    def toml(self) -> str:
+        table = self.settings.model_dump(exclude_none=True) | {"run": self.origin.model_dump()}
+        return tomli_w.dumps(table)
+
+    def write(self, folder: Path) -> None:
+        write_atomically(folder / CONFIG_FILE, self.toml())
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        path = folder / CONFIG_FILE
+        with reading(path, 16 * MIB, "Name a run's folder, or restore this file from a copy."):
+            table = read_toml(path)
+            origin = table.pop("run", None)
+            return cls.model_validate({"settings": table, "origin": origin})
+
+
+class Metrics(Record):
+    """`tasks` scores the test subjects. With `folds`, it pools them all."""
+
+    format: Literal[1] = 1
+    data: str
+    synthetic: bool
+    seconds: float
+    folds: int | None = None
+    tasks: Scores
+    validation: Scores | None = None
+    pooled: dict[TaskName, Pooled] | None = None
+
+    def write(self, folder: Path) -> None:
+        write_atomically(folder / METRICS_FILE, self.model_dump_json(indent=2, exclude_none=True))
+
+
+def write_history(folder: Path, histories: Sequence[Sequence[Row]], *, synthetic: bool) -> None:
+    """One history, or one for each fold."""
+    text = io.StringIO()
+    table = csv.writer(text, lineterminator="\n")
+    table.writerow([*Row.model_fields, "fold", "synthetic"])
+    for fold, history in enumerate(histories, 1):
+        place = fold if len(histories) > 1 else None
+        table.writerows([*dict(row).values(), place, synthetic] for row in history)
+    write_atomically(folder / HISTORY_FILE, text.getvalue())
+
+
+def fold_folder(folder: Path, index: int) -> Path:
+    return folder / f"fold-{index + 1}"
+
+
+def study_folder(folder: Path, index: int, studies: int) -> Path:
+    """Where one of a run's studies keeps its model and checkpoint."""
+    return fold_folder(folder, index) if studies > 1 else folder
+
+
+def check_unused(folder: Path) -> None:
+    if folder.exists() and not (folder.is_dir() and not any(folder.glob("[!.]*"))):
+        raise InputError(
+            f"{folder}: it exists, and a run never overwrites. Choose another --out, "
+            "or add --resume to continue it."
+        )
+
+
+@contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """Makes the folder, for its owner alone since it holds people's scores, and locks it."""
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{folder}: {error.strerror}. Choose another --out.") from error
+    with exclusive(folder, f"{folder}: another run is using it. Wait for that one."):
+        yield

@@ -1,0 +1,1 @@
+"""A study: its design, its schedule and its stages."""

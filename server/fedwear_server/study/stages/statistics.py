@@ -1,0 +1,133 @@
+"""Centres and scales: of the channels, of the fatigue scores, and of each head's inputs."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from fedwear_common.learning.model import Scaling
+from fedwear_common.protocol.tasks import Moments
+from fedwear_common.settings.schema import TaskName
+from fedwear_common.signals.sensors import SENSORS, columns
+from fedwear_server.study.design import Design
+from fedwear_server.study.rounds import Rounds
+from fedwear_server.study.stages.step import Step
+
+
+def channel_steps(design: Design) -> list[Step]:
+    """Under DP the channels keep their public scales, and an earlier encoder keeps its own."""
+    wanted = not (design.private or design.initial or design.settings.model.encoder == "none")
+    return [Step("statistics", _scale_channels)] if wanted else []
+
+
+def input_steps(design: Design, task: TaskName) -> list[Step]:
+    """For a head that has just been made, or whose encoder has changed."""
+    if not design.private:
+        return [Step("statistics", partial(_standardise, task), cost=1)]
+    privacy = design.settings.privacy
+    steps = [Step("statistics", partial(_assume_sizes, task))]
+    if privacy.shares.statistics:
+        releases: list[Callable[[Rounds], None]] = [partial(_centre_privately, task)]
+        if privacy.unit == "segment":  # A few dozen subjects are too few to learn a scale from.
+            releases.append(partial(_scale_privately, task))
+        if task == "fatigue":
+            releases.append(_centre_scores_privately)
+        steps += [Step("statistics", release, turns=1) for release in releases]
+    return steps
+
+
+def _mean(rounds: Rounds, task: Moments) -> Tensor:
+    """Over the subjects who have each value."""
+    total = rounds.census("statistics", task.replace(counted=True))
+    assert total is not None
+    rounds.record("statistics", 0, total)
+    sums, present = total.vector.chunk(2)
+    return (sums / present.clamp(min=1e-3)).float()
+
+
+def _noisy_mean(rounds: Rounds, task: Moments, sizes: Tensor, guess: Tensor) -> Tensor:
+    """A release, drawn towards a public guess as far as its noise outweighs the values' `sizes`."""
+    total = rounds.census("statistics", task, float(sizes.norm()))
+    if total is None:
+        return guess
+    rounds.record("statistics", 0, total)
+    units = rounds.units(total)
+    trust = sizes**2 / (sizes**2 + total.variance / units**2)
+    return guess.lerp((total.vector / units).float(), trust)
+
+
+def _fit(rounds: Rounds, task: Moments, scaling: Scaling) -> Tensor:
+    """Moves the centre to the cohort's mean, and returns the mean square about it."""
+    scaling.centre += _mean(rounds, task) / scaling.scale
+    return _mean(rounds, task.replace(moment="square"))
+
+
+def _scale_channels(rounds: Rounds) -> None:
+    scaling = rounds.model.scaling
+    square = _fit(rounds, Moments(of="channels", moment="mean"), scaling)
+    for name, place in columns(rounds.model.spec.contract.sensors).items():
+        if SENSORS[name].is_vector and rounds.settings.model.scaling == "sensor":
+            # One scale and no offset for the three axes, so that a vector stays a vector.
+            square[place] = (square + (scaling.centre * scaling.scale) ** 2)[place].sum()
+            scaling.centre[place] = 0
+    scaling.scale /= square.sqrt().where(square > 1e-8, 1)
+
+
+def _scale_scores(rounds: Rounds) -> None:
+    """Scores are on any scale, and their squares fit the sum's grid only once that is known."""
+    scores, task = rounds.model.scores, Moments(of="scores", moment="mean")
+    scores.centre.zero_()
+    scores.scale.fill_(1)
+    scores.centre += _mean(rounds, task)
+    size = _mean(rounds, task.replace(moment="absolute"))
+    scores.scale /= size.where(size > 0, 1)
+    square = _fit(rounds, task, scores)
+    scores.scale /= square.sqrt().where(square > 0, 1)
+
+
+def _standardise(task: TaskName, rounds: Rounds) -> None:
+    model, scaling = rounds.model, rounds.model.heads[task].scaling
+    if task == "fatigue":
+        _scale_scores(rounds)
+    if rounds.settings.linear.method == "sgd" and model.heads[task].width == model.width:
+        return  # The published linear evaluation takes the embedding as it is.
+    scaling.centre.zero_()
+    scaling.scale.fill_(1)
+    square = _fit(rounds, Moments(of=task, moment="mean"), scaling)
+    scaling.scale /= square.sqrt() + 0.01
+
+
+def _sizes(rounds: Rounds, task: TaskName) -> Tensor:
+    """The public size that each of a head's inputs is brought to. The clips follow from it."""
+    sizes, embedding = torch.full([rounds.model.heads[task].width], 0.75), rounds.model.width
+    if rounds.settings.privacy.unit == "subject" and embedding < len(sizes):
+        # Each input brings its own noise, so the many learned ones must not drown the few fixed.
+        sizes[:embedding] = 0.15
+    return sizes
+
+
+def _assume_sizes(task: TaskName, rounds: Rounds) -> None:
+    compact = task == "activity" and rounds.settings.model.features == "compact"
+    usual = torch.full_like(sizes := _sizes(rounds, task), 0.15 if compact else 0.4)
+    usual[: rounds.model.width] = 2
+    rounds.model.heads[task].scaling.scale.copy_(sizes / usual)
+
+
+def _centre_privately(task: TaskName, rounds: Rounds) -> None:
+    scaling, sizes = rounds.model.heads[task].scaling, _sizes(rounds, task)
+    mean = _noisy_mean(rounds, Moments(of=task, moment="mean"), sizes, torch.zeros_like(sizes))
+    scaling.centre += mean / scaling.scale
+
+
+def _scale_privately(task: TaskName, rounds: Rounds) -> None:
+    sizes = 0.7 * _sizes(rounds, task)
+    deviation = _noisy_mean(rounds, Moments(of=task, moment="absolute"), sizes, sizes)
+    rounds.model.heads[task].scaling.scale *= 0.5 / (deviation.clamp(min=0) + 0.1)
+
+
+def _centre_scores_privately(rounds: Rounds) -> None:
+    """Scaled scores lie between -2 and 2."""
+    task, scores = Moments(of="scores", moment="mean", counted=True), rounds.model.scores
+    mean, labelled = _noisy_mean(rounds, task, torch.tensor([2.0, 1.0]), torch.tensor([0.0, 1.0]))
+    scores.centre += (mean / labelled.clamp(min=0.1)).clamp(-2, 2) / scores.scale
