@@ -36,7 +36,9 @@ def make(tmp_path, monkeypatch):
 
 
 def spans(found):
-    return list(zip(*(column.tolist() for column in vars(found).values()), strict=True))
+    return list(
+        zip(*(column.tolist() for column in (found.first, found.stop, found.value)), strict=True)
+    )
 
 
 STUDY = {

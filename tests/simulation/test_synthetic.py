@@ -46,7 +46,7 @@ def heart(ppg):
 def test_a_person_depends_on_their_number_alone(people):
     large = Synthetic.named("synthetic:1000000")
     assert np.array_equal(large.load("7", EVERYTHING).signal, people[6].signal)
-    assert large.load("1000000", EVERYTHING).signal.shape == (30_000, 9)
+    assert large.load("1000000", EVERYTHING).signal.shape == (30_000, 14)
     assert large.fingerprint(public=True) != COHORT.fingerprint(public=True)
 
 
@@ -72,7 +72,7 @@ def test_any_rate_and_segment_give_a_well_formed_subject(subject, rate, segment)
 
 def test_every_rate_samples_the_same_person(people):
     faster = COHORT.load("1", EVERYTHING.replace(rate=100)).signal[::2]
-    for channel in range(9):
+    for channel in range(14):
         assert np.corrcoef(faster[:, channel], people[0].signal[:, channel])[0, 1] > 0.98
 
 
@@ -82,7 +82,7 @@ def test_segments_cut_the_recordings_and_change_no_value_or_label(people):
         for column, spans in (-2, prepared.activity), (-1, prepared.fatigue):
             for first, stop, value in zip(spans.first, spans.stop, spans.value, strict=True):
                 rows[first:stop, column] = value
-        return rows.reshape(5, -1, 11)
+        return rows.reshape(5, -1, 16)
 
     cut = COHORT.load("1", EVERYTHING.replace(segment=700))
     assert np.array_equal(by_row(cut), by_row(people[0])[:, :5600])

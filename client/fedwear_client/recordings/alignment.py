@@ -17,16 +17,8 @@ from fedwear_client.recordings.resampling import Pieces, denoise, oversampling, 
 from fedwear_client.recordings.stream import Series, Values
 from fedwear_client.recordings.units import convert_each, infer_unit, require_gravity
 from fedwear_common.errors import InputError
-from fedwear_common.signals.sensors import Preparation, SensorName, channel_count, columns
+from fedwear_common.signals.sensors import SENSORS, Preparation, SensorName, channel_count, columns
 
-# A sensor must run at half the study's rate, or at this rate, above which it shows little more.
-SUFFICIENT_RATES: dict[SensorName, float] = {
-    "acc": 25,
-    "gyro": 25,
-    "ppg": 16,
-    "eda": 1,
-    "temp": 0.1,
-}
 MAX_RATE = 10_000
 # Sensors start and stop a moment apart. Less than this with only some of them is left out.
 RAGGED_SECONDS = 2
@@ -92,7 +84,7 @@ class Alignment:
             term, sheet = terms[-1], terms[-1].sheet
             unit = term.unit.name if term.unit else "judged per segment"
             sensors[sensor] = SensorFacts(rate=rounded(term.stream.rate), unit=unit)
-            if self._reading.sensors[sensor][-1].unit is None and sensor != "ppg":
+            if self._reading.sensors[sensor][-1].unit is None and SENSORS[sensor].guesses:
                 inferred.append(f"{sensor} unit: {unit}")
             if len(terms) > 1:
                 inferred.append("gravity added back to acc")
@@ -159,7 +151,7 @@ def rounded(rate: float) -> float:
 
 
 def lowest_rate(sensor: SensorName, study_rate: float) -> float:
-    return min(study_rate / 2, SUFFICIENT_RATES[sensor])
+    return min(study_rate / 2, SENSORS[sensor].sufficient_rate)
 
 
 def require_rate(sensor: SensorName, term: Term, study_rate: float | None) -> None:
@@ -209,6 +201,8 @@ def _checked(sensor: SensorName, terms: list[Term], preparation: Preparation) ->
 
 def _converted(term: Term, pieces: Pieces) -> Floats:
     signal = resample(term.stream, pieces)
+    if term.unit and term.unit.power < 0:
+        signal = 1 / signal.clip(min=1e-3)
     if term.unit and (term.unit.scale, term.unit.shift) != (1, 0):
         return signal * term.unit.scale + term.unit.shift
     return signal

@@ -15,11 +15,12 @@ from fedwear_client.recordings.assembly import Index, assemble
 from fedwear_client.recordings.facts import Facts
 from fedwear_client.recordings.prepared import Prepared
 from fedwear_client.recordings.subjects import Subject
+from fedwear_client.recordings.targets import resolve_targets
 from fedwear_common.signals.sensors import Preparation, channel_count
 from fedwear_common.storage import cache_folder
 
 # Raise this whenever the same files would be prepared or stored differently.
-FORMAT = 5
+FORMAT = 6
 _TRAILER = struct.Struct("<Q32s")
 
 
@@ -29,11 +30,13 @@ def prepare_subject(subject: Subject, preparation: Preparation) -> tuple[Prepare
     folder = cache_folder() / "prepared"
     folder.mkdir(mode=0o700, exist_ok=True)
     # The name leaves the key out, so that a changed file replaces its stale entry.
-    path = folder / _digest(subject.location, subject.name, preparation.pack()).hex()
+    # It leaves the targets out too, so that the entry of a survey serves the study that follows.
+    signal = preparation.replace(targets=None).pack()
+    path = folder / _digest(subject.location, subject.name, signal).hex()
     channels = channel_count(preparation.sensors)
     try:
         with path.open("rb") as entry:
-            index = _read_index(entry, key, channels)
+            index = _narrowed(_read_index(entry, key, channels), subject, preparation)
             return index.attach(entry, channels), index.facts
     except (OSError, ValueError, struct.error):
         pass
@@ -47,7 +50,23 @@ def prepare_subject(subject: Subject, preparation: Preparation) -> tuple[Prepare
             Path(draft.name).replace(path)
         finally:
             Path(draft.name).unlink(missing_ok=True)
-        return index.attach(draft, channels), index.facts
+        return _narrowed(index, subject, preparation).attach(draft, channels), index.facts
+
+
+def _narrowed(index: Index, subject: Subject, preparation: Preparation) -> Index:
+    """Keeps the labels that are wanted. Raises ValueError if some were not read in that way."""
+    labels = {}
+    for name, kind in resolve_targets(preparation.targets, subject.label_tables).items():
+        if (stored := index.labels.get(name)) is None:
+            raise ValueError("without this target")
+        if kind not in (
+            stored.stated,
+            "regression" if stored.classes is None else "classification",
+        ):
+            raise ValueError("read as another kind")
+        if stored.spans or preparation.targets is not None:
+            labels[name] = stored
+    return index.replace(labels=labels)
 
 
 def _read_index(entry: IO[bytes], key: bytes, channels: int) -> Index:

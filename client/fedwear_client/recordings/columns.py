@@ -1,44 +1,26 @@
-"""The one table of column spellings and units that serves every format."""
+"""Recognises columns by the spellings and units of `SENSORS`, for every format alike."""
 
-import math
 import re
 import unicodedata
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import Literal
 
-from fedwear_common.signals.sensors import SensorName
+from fedwear_common.signals.sensors import SENSORS, PhysicalUnit
 
-# "linear" and "gravity" add up to "acc". "axis" is a bare x, y or z, which its file explains.
-Quantity = SensorName | Literal["linear", "gravity", "axis", "time", "activity", "fatigue"]
+# A sensor's name or "time", or else "linear" and "gravity", which add up to acceleration, or "axis"
+# for a bare x, y or z, which its file explains.
+Quantity = str
+Unit = PhysicalUnit
 
-
-@dataclass(frozen=True)
-class Unit:
-    """`value * scale + shift` is in the unit of `SENSORS`, or in microseconds."""
-
-    name: str
-    scale: float
-    shift: float = 0.0
-
-
-G = Unit("g", 1.0)
-METRES = Unit("m/s²", 1 / 9.80665)
-MILLI_G = Unit("mg", 1e-3)
-SIXTY_FOURTHS = Unit("1/64 g", 1 / 64)
-RADIANS = Unit("rad/s", 1.0)
-DEGREES = Unit("deg/s", math.pi / 180)
-CELSIUS = Unit("Celsius", 1.0)
-FAHRENHEIT = Unit("Fahrenheit", 5 / 9, -32 * 5 / 9)
-KELVIN = Unit("kelvin", 1.0, -273.15)
-MICROSIEMENS = Unit("microsiemens", 1.0)
+G, SIXTY_FOURTHS = map(SENSORS["acc"].unit_named, ("g", "1/64 g"))
+RADIANS, DEGREES = map(SENSORS["gyro"].unit_named, ("rad/s", "deg/s"))
 SECONDS = Unit("seconds", 1e6)
 MILLISECONDS = Unit("milliseconds", 1e3)
 MICROSECONDS = Unit("microseconds", 1.0)
 NANOSECONDS = Unit("nanoseconds", 1e-3)
 
-_ACCELERATION = {G: "g gs", METRES: "ms2 mss mps2 msec2", MILLI_G: "mg millig"}
-_ROTATION = {RADIANS: "rads radsec rps", DEGREES: "degs degsec dps degreess degreespersecond"}
+_ACCELERATION = SENSORS["acc"].units
 _TIME = {
     SECONDS: "s sec secs seconds",
     MILLISECONDS: "ms msec millis milliseconds",
@@ -46,15 +28,9 @@ _TIME = {
     NANOSECONDS: "ns nsec nanos nanoseconds",
     Unit("minutes", 6e7): "min minutes",
 }
-_TEMPERATURE = {CELSIUS: "c degc celsius", FAHRENHEIT: "f degf fahrenheit", KELVIN: "k kelvin"}
-_CONDUCTANCE = {
-    MICROSIEMENS: "us microsiemens",
-    Unit("nanosiemens", 1e-3): "ns",
-    Unit("siemens", 1e6): "s siemens",
-}
 
 # Spellings without case, spaces or punctuation. Where a file has several, the earliest wins.
-_SPELLINGS: dict[Quantity, tuple[str, dict[Unit, str]]] = {
+_SPELLINGS: dict[Quantity, tuple[str, Mapping[Unit, str]]] = {
     "time": (
         "timestamp time datetime t ts timestamps unixtime unixtimestamp epoch epochtime utc "
         "timeutc timestamputc timestampunix loggingtime motiontimestampsincereboot "
@@ -62,31 +38,18 @@ _SPELLINGS: dict[Quantity, tuple[str, dict[Unit, str]]] = {
         "seconds milliseconds millis date",
         _TIME,
     ),
-    "acc": (
-        "totalacceleration totalacc gf gforce acc accel accelerometer acceleration "
-        "accelerometeracceleration rawdata a",
-        _ACCELERATION,
-    ),
+    **{name: (sensor.spellings, sensor.units) for name, sensor in SENSORS.items()},
     "linear": (
         "useracceleration motionuseracceleration useracc useraccel linearacceleration "
         "linearaccelerometer linearacc linearaccel linacc bodyacc",
         _ACCELERATION,
     ),
     "gravity": ("gravity motiongravity grav", _ACCELERATION),
-    "gyro": (
-        "gyro gyroscope gyr rotationrate motionrotationrate gyrorotation angularvelocity w g",
-        _ROTATION,
-    ),
-    "axis": ("axis", _ACCELERATION | _ROTATION),
-    "ppg": ("ppg bvp pleth photoplethysmogram bloodvolumepulse ppggreen", {}),
-    "eda": ("eda gsr skinconductance electrodermalactivity", _CONDUCTANCE),
-    "temp": ("temp skintemp skintemperature temperature", _TEMPERATURE),
-    "activity": ("activity activitylabel activityname label labels class activityid", {}),
-    "fatigue": ("fatigue fatiguescore fatiguelevel", {}),
+    "axis": ("axis", {**_ACCELERATION, **SENSORS["gyro"].units}),
 }
 _IMPLIED = {"gf": G, "gforce": G, "secondselapsed": SECONDS, "seconds": SECONDS}
 _IMPLIED |= {"milliseconds": MILLISECONDS, "millis": MILLISECONDS}
-VECTORS = ("acc", "linear", "gravity", "gyro", "axis")
+VECTORS = (*(name for name in SENSORS if SENSORS[name].is_vector), "linear", "gravity", "axis")
 
 
 @dataclass(frozen=True)
@@ -117,8 +80,8 @@ def quantity_of_file(stem: str) -> Quantity | None:
     """What a file holds that is named as exports name theirs: ACC, Gyroscope, Raw Data."""
     name = plain(stem)
     for quantity, (spellings, _) in _SPELLINGS.items():
-        measured = quantity not in ("time", "axis", "activity", "fatigue")
-        if measured and len(name) > 2 and name in spellings.split():
+        measured = quantity not in ("time", "axis")
+        if measured and len(name) > 1 and name in spellings.split():
             return quantity
     return None
 

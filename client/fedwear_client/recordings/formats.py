@@ -13,7 +13,9 @@ from fedwear_client.recordings.clock import SECOND, Clock
 from fedwear_client.recordings.columns import Column, Quantity, Unit, plain, recognise
 from fedwear_client.recordings.files import File
 from fedwear_client.recordings.table import Table, Text, open_table
+from fedwear_client.recordings.targets import PRESETS, label_column
 from fedwear_common.errors import InputError
+from fedwear_common.signals.sensors import SENSORS
 
 CORE_MOTION_RATE = 50.0
 
@@ -73,7 +75,7 @@ def _named(table: Table, wanted: Collection[Quantity]) -> Sheet:
             # A bare axis ranks below every spelling that says what it measures.
             rank = column.rank + 100 * (column.quantity == "axis")
             spellings.setdefault((quantity, rank), []).append((index, column))
-    if all(quantity in ("time", "activity", "fatigue") for quantity, _ in spellings):
+    if all(quantity == "time" for quantity, _ in spellings):
         raise _unreadable(table, f"none of its columns {_some(table.names)} is a known sensor")
     feeds: dict[Quantity, Feed] = {}
     faults: dict[Quantity, list[str]] = {}
@@ -110,7 +112,7 @@ def _quantity(column: Column, file: File) -> Quantity | None:
     if column.unit in (known.RADIANS, known.DEGREES) or "gyr" in name:
         return "gyro"
     if "magn" in name:
-        return None
+        return "mag"
     named = known.quantity_of_file(file.stem)
     return named if named in known.VECTORS else "acc"
 
@@ -207,8 +209,10 @@ def _empatica(table: Table) -> Sheet | None:
     rate, *others = {float(cell.replace(",", ".")) for cell in rates}
     if others or not (start > 1e8 * SECOND and 0 < rate < 1e4):
         return None
-    units = {"acc": known.SIXTY_FOURTHS, "eda": known.MICROSIEMENS, "temp": known.CELSIUS}
-    feed = Feed(tuple(range(len(starts))), units.get(quantity))
+    if quantity not in SENSORS:
+        return None
+    unit = known.SIXTY_FOURTHS if quantity == "acc" else next(iter(SENSORS[quantity].units))
+    feed = Feed(tuple(range(len(starts))), unit)
     return Sheet(table.without_first(2), "Empatica E4", {quantity: feed}, start=start, rate=rate)
 
 
@@ -241,9 +245,9 @@ def _refuse_counts(table: Table) -> None:
 
 def _unreadable(table: Table, cause: str) -> InputError:
     file, remedy = table.file, "Move other files out of the folder."
-    quantities = {column.quantity for name in table.names if (column := recognise(name))}
-    for kind in ("activity", "fatigue"):
-        if kind in quantities or kind in plain(file.stem):
+    names = table.names or re.split(r"[,;\t\n]", table.title)
+    for kind in PRESETS:
+        if label_column(names, kind) is not None or kind in plain(file.stem):
             name = f"{kind}_labels{file.parts[-1].removeprefix(file.stem)}"
             remedy = f"If this is a table of labels, rename it {name}."
     return InputError(

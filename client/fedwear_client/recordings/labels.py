@@ -1,7 +1,7 @@
 """A subject's rows of the label tables."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -14,14 +14,14 @@ from fedwear_client.recordings.columns import (
     MICROSECONDS,
     Unit,
     plain,
-    recognise,
     time_unit,
     without_unit,
 )
 from fedwear_client.recordings.files import File
-from fedwear_client.recordings.reading import LARGEST_VALUE, class_indices
-from fedwear_client.recordings.subjects import LABEL_TABLES, Recording, Subject, match_key
+from fedwear_client.recordings.reading import LARGEST_VALUE
+from fedwear_client.recordings.subjects import Recording, Subject, match_key
 from fedwear_client.recordings.table import open_table
+from fedwear_client.recordings.targets import LabelCoder, label_column, target_of_table
 from fedwear_common.errors import InputError
 
 MAX_LABELS = 200_000
@@ -55,11 +55,11 @@ _ALWAYS = Moment(-np.inf, None), Moment(np.inf, None)
 
 @dataclass(frozen=True)
 class Label:
-    """`value` is a fatigue score or an index into the subject's classes."""
+    """One row of a label table. `value` is as the target's `LabelCoder` gives it."""
 
     file: File
     row: int
-    kind: str
+    target: str
     value: float
     recording: str
     start: Moment
@@ -77,10 +77,13 @@ class Label:
         return recording.labelled and named
 
 
-def read_labels(subject: Subject, classes: dict[str, int]) -> list[Label]:
+def read_labels(subject: Subject, coders: Sequence[LabelCoder]) -> list[Label]:
     """Other subjects' rows are not interpreted, so a fault in one of them does no harm here."""
     labels: list[Label] = []
+    by_name = {plain(coder.name): coder for coder in coders}
     for file in subject.label_tables:
+        if (coder := by_name.get(plain(target_of_table(file) or ""))) is None:
+            continue
         if not subject.names and len(named_subjects(file)) > 1:
             raise InputError(f"{file}: it labels several people. Keep only the owner's rows.")
         for block in _blocks(file):
@@ -97,7 +100,7 @@ def read_labels(subject: Subject, classes: dict[str, int]) -> list[Label]:
                     "intervals, or label each sample in a column of its recording."
                 )
             if own.any():
-                labels += _labels(file, block, own, classes)
+                labels += _labels(file, block, own, coder)
     return labels
 
 
@@ -107,20 +110,20 @@ def named_subjects(file: File) -> set[str]:
 
 
 def _role(name: str) -> str | None:
-    column = recognise(name)
-    if column and column.quantity in LABEL_TABLES.values():
-        return column.quantity
     for role, pattern in _ROLES.items():
         match = re.fullmatch(pattern, plain(without_unit(name)))
         if match and (role not in ("start", "end") or not match[1] or time_unit(match[1])):
             return role
-    return "score" if plain(name) == "score" else None
+    return "value" if plain(name) in ("score", "label", "labels", "class", "value") else None
 
 
 def _blocks(file: File) -> Iterator[dict[str, Cells]]:
-    kind, table = LABEL_TABLES[plain(file.stem)], open_table(file, _role)
+    kind = target_of_table(file) or ""
+    table = open_table(file, lambda name: _role(name) or label_column([name], kind) is not None)
     roles = {role: i for i, name in reversed([*enumerate(table.names)]) if (role := _role(name))}
-    value = next((roles[role] for role in (kind, "score", "activity") if role in roles), None)
+    if (own := label_column(table.names, kind)) is not None:
+        roles = {role: index for role, index in roles.items() if index != own} | {"value": own}
+    value = roles.get("value")
     unknown = [name for i, name in enumerate(table.names) if name and i not in roles.values()]
 
     def refuse(cause: str) -> NoReturn:
@@ -141,10 +144,9 @@ def _blocks(file: File) -> Iterator[dict[str, Cells]]:
 
 
 def _labels(
-    file: File, block: dict[str, Cells], own: NDArray[np.bool_], classes: dict[str, int]
+    file: File, block: dict[str, Cells], own: NDArray[np.bool_], coder: LabelCoder
 ) -> Iterator[Label]:
-    kind, cells = LABEL_TABLES[plain(file.stem)], block["value"].only(own)
-    values = class_indices(cells, classes) if kind == "activity" else cells.numbers()
+    values = coder.values(cells := block["value"].only(own))
     rows = np.abs(values) <= LARGEST_VALUE
     texts = {role: _texts(block[role].only(rows)) for role in block.keys() - {"subject", "value"}}
     starts: dict[int, Moment] = {}
@@ -157,7 +159,7 @@ def _labels(
         if end.unit == start.unit and end.number < start.number:
             block["end"].refuse(row, "lies before its start. Correct it")
         recording = texts["recording"][row] if "recording" in block else ""
-        yield Label(file, cells.row + row, kind, float(values[row]), recording, start, end)
+        yield Label(file, cells.row + row, coder.name, float(values[row]), recording, start, end)
 
 
 def _moments(cells: Cells, rows: NDArray[np.bool_]) -> dict[int, Moment]:

@@ -59,7 +59,7 @@ class Matching:
                     "whose clocks each start anew. Add a 'recording' column."
                 )
             taken.append((start, end))
-            own.setdefault(label.kind, []).append(label)
+            own.setdefault(label.target, []).append(label)
         return {kind: _place(labels, unit, origin) for kind, labels in own.items()}
 
     def require_a_match(self) -> None:

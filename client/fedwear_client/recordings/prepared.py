@@ -1,9 +1,15 @@
-"""One subject's recordings, on the study's clock."""
+"""One subject's recordings, on the study's clock. This module needs only numpy."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
+
+# "clipped": a sample is at the end of the sensor's range. "stuck": an axis stands still while the
+# others move. "idle": every axis repeats one value, as when a device sleeps.
+Flag = Literal["clipped", "stuck", "idle"]
 
 
 @dataclass(frozen=True)
@@ -16,6 +22,37 @@ class Spans:
 
 
 @dataclass(frozen=True)
+class Labels(Spans):
+    """The labelled rows of one target. Values index `classes`, or are numbers if that is None."""
+
+    classes: tuple[str, ...] | None = None
+
+    @classmethod
+    def empty(cls, classes: tuple[str, ...] | None = None) -> Self:
+        return cls(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0), classes)
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """Where and when each stretch was recorded. Every array has one entry for each stretch.
+
+    Attributes:
+        names: The names of the recordings.
+        recording: An index into `names`.
+        unix: The Unix time of the first row in seconds, or NaN if the recording has no dates.
+        utc_offset: The seconds by which local time is then ahead of UTC, or NaN if that is unknown.
+        wall_clock: True where the file has local times in no known zone. `unix` then reads them
+            as if they were UTC.
+    """
+
+    names: tuple[str, ...]
+    recording: NDArray[np.int64]
+    unix: NDArray[np.float64]
+    utc_offset: NDArray[np.float64]
+    wall_clock: NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
 class Prepared:
     """Every gap-free stretch of a subject's recordings, end to end in one array.
 
@@ -25,13 +62,28 @@ class Prepared:
         stretches: The gap-free stretches, which no window may cross. The value is the time of the
             first row, in seconds from the start of its recording. They never depend on labels.
             Under `Preparation.segment`, each is exactly one segment.
-        activity: Labelled rows. The value is an index into `classes`.
-        classes: This subject's own activity names.
-        fatigue: Labelled rows. The value is the score.
+        labels: By target name. Each target that the preparation names is present, if only empty.
+        timeline: None for a signal that comes from no file.
+        flags: The rows at which a sensor did not follow the body. Only flags that occur are
+            present, and none under `Preparation.segment`. Their values mean nothing.
+        notes: Sentences that tell a user of those flags, and of time that a device slept through.
     """
 
     signal: NDArray[np.float32]
     stretches: Spans
-    activity: Spans
-    classes: tuple[str, ...]
-    fatigue: Spans
+    labels: Mapping[str, Labels] = field(default_factory=dict)
+    timeline: Timeline | None = None
+    flags: Mapping[Flag, Spans] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+    @property
+    def activity(self) -> Labels:
+        return self.labels.get("activity") or Labels.empty(())
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.activity.classes or ()
+
+    @property
+    def fatigue(self) -> Labels:
+        return self.labels.get("fatigue") or Labels.empty()

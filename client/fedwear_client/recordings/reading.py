@@ -1,23 +1,23 @@
 """One recording's files, read into a stream per quantity."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from fedwear_client.recordings.cells import Cells, Floats
+from fedwear_client.recordings.cells import Block, Floats
 from fedwear_client.recordings.clock import SECOND
 from fedwear_client.recordings.columns import Quantity, Unit, quantity_of_file
 from fedwear_client.recordings.formats import Sheet, read_sheet
 from fedwear_client.recordings.stream import MAX_AT_ONE_TIME, Stream, Values
 from fedwear_client.recordings.subjects import Recording
+from fedwear_client.recordings.targets import LabelCoder, label_column
 from fedwear_client.recordings.units import gravity_free
 from fedwear_common.errors import InputError
 from fedwear_common.signals.sensors import SensorName
 
-LABELS: tuple[Quantity, ...] = ("activity", "fatigue")
 # Beyond any sensor's range, and small enough that no filter overflows.
 LARGEST_VALUE = 1e9
 
@@ -33,10 +33,10 @@ class Term:
 
 @dataclass
 class Reading:
-    """The values of the "activity" label are indices into the subject's classes."""
+    """`labels` has a stream for each target with a column, in the values of its `LabelCoder`."""
 
     sensors: dict[SensorName, list[Term]] = field(default_factory=dict)
-    labels: dict[Quantity, Stream] = field(default_factory=dict)
+    labels: dict[str, Stream] = field(default_factory=dict)
     dropped: Counter[str] = field(default_factory=Counter)
 
 
@@ -44,17 +44,17 @@ class Reading:
 def read_recording(
     recording: Recording,
     sensors: Collection[SensorName],
-    classes: dict[str, int] | None = None,
+    coders: Sequence[LabelCoder] = (),
     *,
     keep_missing: bool = False,
     glance: bool = False,
 ) -> Iterator[Reading]:
-    """Labels are read only if `classes` is given, and new names are added to it.
+    """Reads the named sensors, and the label columns of the targets that have `coders`.
 
     With `keep_missing`, a missing value stays as NaN, so that each stream's times depend on the
     time column alone. A `glance` reads only the start of each file.
     """
-    wanted: set[Quantity] = {*sensors, *(() if classes is None else LABELS)}
+    wanted: set[Quantity] = {*sensors}
     if "acc" in sensors:
         wanted |= {"linear", "gravity"}
     sheets = _choose_sheets(recording, wanted)
@@ -70,14 +70,24 @@ def read_recording(
         }
         for sheet in {id(sheet): sheet for sheet in sheets.values()}.values():
             own = {q: stream for q, stream in streams.items() if sheets[q] is sheet}
-            for times, block in _timed_blocks(sheet, own, reading.dropped, glance):
-                for quantity, cells in block.items():
-                    values = _values(quantity, cells, {} if classes is None else classes)
+            marked = [
+                (coder, column, stack.enter_context(closing(Stream(1))))
+                for coder in coders
+                if coder.name not in reading.labels
+                and (column := label_column(sheet.table.names, coder.name)) is not None
+            ]
+            text = {column for _, column, _ in marked}
+            for times, block in _timed_blocks(sheet, own, text, reading.dropped, glance):
+                for coder, column, stream in marked:
+                    timed = np.isfinite(times)
+                    stream.add(times[timed], _values([coder.values(block[column])])[timed])
+                for quantity in own:
+                    values = _values([block[i].numbers() for i in sheet.feeds[quantity].columns])
                     usable = np.isfinite(times)
-                    if not keep_missing and quantity not in LABELS:
-                        timed = np.count_nonzero(usable)
+                    if not keep_missing:
+                        count = np.count_nonzero(usable)
                         usable &= ~np.isnan(values[:, 0])
-                        missing = int(timed - np.count_nonzero(usable))
+                        missing = int(count - np.count_nonzero(usable))
                         reading.dropped[f"rows without a value of {quantity}"] += missing
                     kept = slice(None) if usable.all() else usable
                     own[quantity].add(times[kept], values[kept])
@@ -86,6 +96,7 @@ def read_recording(
                     f"{sheet.table.file}: over {MAX_AT_ONE_TIME:,} of its rows have the same time, "
                     "as when a spreadsheet has rounded it. Export it again with precise times."
                 )
+            reading.labels |= {coder.name: s for coder, _, s in marked if s.step > 0}
         for sensor in sensors:
             parts: tuple[Quantity, ...] = (sensor,)
             if sensor == "acc" and "linear" in sheets:
@@ -95,7 +106,6 @@ def read_recording(
             ]
             if terms and all(term.stream.step > 0 for term in terms):
                 reading.sensors[sensor] = terms
-        reading.labels = {q: streams[q] for q in LABELS if q in streams and streams[q].step > 0}
         yield reading
 
 
@@ -111,11 +121,14 @@ def _choose_sheets(recording: Recording, wanted: set[Quantity]) -> dict[Quantity
 
 
 def _timed_blocks(
-    sheet: Sheet, quantities: Collection[Quantity], dropped: Counter[str], glance: bool
-) -> Iterator[tuple[Floats, dict[Quantity, list[Cells]]]]:
-    columns = {quantity: sheet.feeds[quantity].columns for quantity in quantities}
-    text = set(columns.get("activity", ()))
-    numeric = {index for indices in columns.values() for index in indices} - text
+    sheet: Sheet,
+    quantities: Collection[Quantity],
+    labels: Collection[int],
+    dropped: Counter[str],
+    glance: bool,
+) -> Iterator[tuple[Floats, Block]]:
+    text = set(labels)
+    numeric = {index for quantity in quantities for index in sheet.feeds[quantity].columns} - text
     if sheet.time is not None:
         (numeric if sheet.clock.numeric else text).add(sheet.time)
     rows = 0
@@ -126,25 +139,16 @@ def _timed_blocks(
         else:
             times = sheet.clock.read(block[sheet.time])
             dropped["rows without a time"] += int(np.count_nonzero(np.isnan(times)))
-        yield times, {q: [block[i] for i in indices] for q, indices in columns.items()}
+        yield times, block
 
 
-def _values(quantity: Quantity, columns: list[Cells], classes: dict[str, int]) -> Values:
+def _values(columns: list[Floats]) -> Values:
     """(rows, columns), NaN across any row that lacks a value."""
-    if quantity == "activity":
-        return class_indices(columns[0], classes).astype(np.float32)[:, None]
     values = np.empty((len(columns[0]), len(columns)), np.float32)
     usable = np.ones(len(values), bool)
-    for index, cells in enumerate(columns):
-        numbers = cells.numbers()
+    for index, numbers in enumerate(columns):
         usable &= np.abs(numbers) <= LARGEST_VALUE
         with np.errstate(over="ignore"):
             values[:, index] = numbers
     values[~usable] = np.nan
     return values
-
-
-def class_indices(cells: Cells, classes: dict[str, int]) -> Floats:
-    names, rows = cells.names()
-    indices = [classes.setdefault(name, len(classes)) if name else np.nan for name in names]
-    return np.array(indices, float)[rows]

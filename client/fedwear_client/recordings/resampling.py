@@ -11,10 +11,8 @@ from numpy.typing import NDArray
 from fedwear_client.recordings.cells import Floats
 from fedwear_client.recordings.clock import SECOND
 from fedwear_client.recordings.stream import Series, Values
-from fedwear_common.signals.sensors import SensorName
+from fedwear_common.signals.sensors import SENSORS, SensorName
 
-# The band in Hz that holds the physiology. Motion keeps all that the study's rate can carry.
-BANDS: dict[SensorName, tuple[float, float]] = {"ppg": (0.3, 8), "eda": (0, 1), "temp": (0, 0.5)}
 _BAND_SECONDS = 2
 ALIAS_ROWS, ALIAS_CUTOFF = 8, 0.4
 
@@ -46,9 +44,9 @@ class Pieces:
         return np.asarray(np.rint(rows * (SECOND / self.rate)))
 
 
-def reach(rate: float, sensors: Iterable[SensorName] = BANDS) -> int:
+def reach(rate: float, sensors: Iterable[SensorName] = SENSORS) -> int:
     """How many rows to either side can affect a row."""
-    banded = any(sensor in BANDS for sensor in sensors)
+    banded = any(SENSORS[sensor].band for sensor in sensors)
     return ALIAS_ROWS + 1 + banded * math.ceil(_BAND_SECONDS * rate)
 
 
@@ -83,9 +81,9 @@ def resample(stream: Series, pieces: Pieces) -> Floats:
 
 
 def denoise(sensor: SensorName, signal: Floats, rate: float) -> Floats:
-    if sensor not in BANDS:
+    if (band := SENSORS[sensor].band) is None:
         return signal
-    (low, high), half = BANDS[sensor], math.ceil(_BAND_SECONDS * rate)
+    (low, high), half = band, math.ceil(_BAND_SECONDS * rate)
     kernel = _low_pass(min(high / rate, 0.5), half)
     return _filter(signal, kernel - _low_pass(low / rate, half) if low else kernel, 1)
 

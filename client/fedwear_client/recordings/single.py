@@ -1,28 +1,58 @@
-"""One recording, prepared for a model that needs all of its sensors."""
+"""Recordings prepared one at a time for a model that needs all of its sensors."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryFile
 
 from fedwear_client.recordings.assembly import assemble
 from fedwear_client.recordings.prepared import Prepared
-from fedwear_client.recordings.subjects import find_owner
+from fedwear_client.recordings.subjects import Recording, Subject, find_cohort, find_owner
 from fedwear_common.errors import InputError
+from fedwear_common.signals.reading_options import NO_OPTIONS, ReadingOptions
 from fedwear_common.signals.sensors import SENSORS, Preparation, channel_count
 from fedwear_common.storage import cache_folder
 
 
-def prepare_recording(path: Path, preparation: Preparation) -> Prepared:
-    """A file, or an export folder or zip. Its labels are not read, and no copy of it is kept."""
-    owner = find_owner(path)
-    if (count := len(owner.recordings())) != 1:
+def prepare_recording(
+    path: Path, preparation: Preparation, options: ReadingOptions = NO_OPTIONS
+) -> Prepared:
+    """Prepares a file, or an export folder or zip. No label is read, and no copy is kept."""
+    owner = find_owner(path, options)
+    if (count := len(recordings := owner.recordings())) != 1:
         raise InputError(f"{path}: it holds {count} recordings. Name one file or export folder.")
+    return _prepare(path, owner, recordings[0], preparation.replace(targets=()))
+
+
+def each_recording(
+    path: Path,
+    preparation: Preparation,
+    options: ReadingOptions = NO_OPTIONS,
+    *,
+    labelled: bool = False,
+) -> Iterator[tuple[str, str, Prepared]]:
+    """Yields the subject's name, the recording's name and the signal of each recording in turn.
+
+    Args:
+        path: A file, an export folder, or a folder or zip of people.
+        labelled: Whether to read the labels of `preparation.targets`.
+    """
+    preparation = preparation if labelled else preparation.replace(targets=())
+    for subject in find_cohort(path, options).subjects.values():
+        for recording in subject.recordings():
+            place = recording.files[0] if len(recording.files) == 1 else path / recording.name
+            yield subject.name, recording.name, _prepare(place, subject, recording, preparation)
+
+
+def _prepare(
+    place: object, subject: Subject, recording: Recording, preparation: Preparation
+) -> Prepared:
     with TemporaryFile(dir=cache_folder()) as file:
-        index = assemble(owner, preparation, file, labelled=False)
+        index = assemble(subject, preparation, file, only=recording)
         found = {sensor for facts in index.facts.recordings for sensor in facts.sensors}
         if missing := [sensor for sensor in preparation.sensors if sensor not in found]:
             columns = ", ".join(name for sensor in missing for name in SENSORS[sensor].channels)
             raise InputError(
-                f"{path}: it has no samples of {' or '.join(missing)}, which the model needs. "
+                f"{place}: it has no samples of {' or '.join(missing)}, which the model needs. "
                 f"Give a recording with {columns}, or use a model trained without."
             )
         return index.attach(file, channel_count(preparation.sensors))

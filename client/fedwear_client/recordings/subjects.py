@@ -17,10 +17,11 @@ from fedwear_client.recordings.files import (
     list_content,
     stem,
 )
+from fedwear_client.recordings.targets import target_of_table
 from fedwear_common.errors import InputError
 from fedwear_common.names import natural
+from fedwear_common.signals.reading_options import NO_OPTIONS, ReadingOptions
 
-LABEL_TABLES = {"activitylabels": "activity", "fatiguelabels": "fatigue"}
 _OUTPUTS = ("processed", "models")
 _RESERVED = ("raw", "pretrain", "train", *_OUTPUTS)
 _PAPERWORK = re.compile(
@@ -51,6 +52,7 @@ class Subject:
     files: tuple[File, ...]
     unlabelled: tuple[File, ...] = ()
     label_tables: tuple[File, ...] = ()
+    options: ReadingOptions = NO_OPTIONS
 
     def recordings(self) -> list[Recording]:
         """Opens the directories of this subject's zips."""
@@ -69,11 +71,11 @@ def match_key(name: str) -> str:
     return re.sub(r"(?<!\d)0+(?=\d)", "", stem(tidy(name)).casefold().replace("\\", "/"))
 
 
-def find_cohort(path: Path) -> Cohort:
+def find_cohort(path: Path, options: ReadingOptions = NO_OPTIONS) -> Cohort:
     """The subjects of a folder or zip. A lone file or export folder is one subject."""
     files = _unwrapped(path)
     if any(len(file.parts) == 1 and _is_export_file(file) for file in files):
-        owner = find_owner(path)
+        owner = find_owner(path, options)
         return Cohort({owner.name: owner}, owner.label_tables, ())
     labelled: dict[str, list[File]] = {}
     unlabelled: dict[str, list[File]] = {}
@@ -111,13 +113,14 @@ def find_cohort(path: Path) -> Cohort:
             tuple(labelled.get(name, ())),
             tuple(unlabelled.get(name, ())),
             (*tables, *filter(_is_label_table, labelled.get(name, ()))),
+            options,
         )
         for name in names
     }
     return Cohort(subjects, tuple(tables), tuple(ignored))
 
 
-def find_owner(path: Path) -> Subject:
+def find_owner(path: Path, options: ReadingOptions = NO_OPTIONS) -> Subject:
     """Everything in a file, folder or zip, as the recordings and labels of one person."""
     files = [file for file in _unwrapped(path) if _top(file) not in _OUTPUTS]
     if not any(map(_is_recording, files)):
@@ -129,6 +132,7 @@ def find_owner(path: Path) -> Subject:
         tuple(file for file in files if _top(file) != "pretrain"),
         tuple(file.below(1) for file in files if _top(file) == "pretrain"),
         tuple(filter(_is_label_table, files)),
+        options,
     )
 
 
@@ -192,7 +196,7 @@ def _top(file: File) -> str:
 
 
 def _is_label_table(file: File) -> bool:
-    return file.is_readable and plain(file.stem) in LABEL_TABLES
+    return target_of_table(file) is not None
 
 
 def _is_recording(file: File) -> bool:

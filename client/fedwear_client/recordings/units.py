@@ -1,25 +1,22 @@
 """The unit that values must be in, where their file does not say."""
 
+from itertools import pairwise
+
 import numpy as np
 from numpy.typing import NDArray
 
-from fedwear_client.recordings import columns as known
 from fedwear_client.recordings.cells import Floats
 from fedwear_client.recordings.columns import Unit
 from fedwear_client.recordings.files import File
 from fedwear_client.recordings.stream import Series
 from fedwear_common.errors import InputError
-from fedwear_common.signals.sensors import SensorName
+from fedwear_common.signals.sensors import SENSORS, SensorName
 
-# Each sensor's candidate units, and the sizes at which one gives way to the next. Gravity sets the
-# size of acceleration; no limb keeps up 20 rad/s; no skin is at 60 Celsius.
-_LADDERS: dict[SensorName, tuple[tuple[Unit, ...], tuple[float, ...]]] = {
-    "acc": ((known.G, known.METRES, known.SIXTY_FOURTHS, known.MILLI_G), (3.5, 30, 300)),
-    "gyro": ((known.RADIANS, known.DEGREES), (20,)),
-    "ppg": ((Unit("arbitrary", 1.0),), ()),
-    "eda": ((known.MICROSIEMENS,), ()),
-    "temp": ((known.CELSIUS, known.FAHRENHEIT, known.KELVIN), (60, 200)),
-}
+_LADDERS: dict[SensorName, tuple[tuple[Unit, ...], tuple[float, ...]]] = {}
+for _name, _sensor in SENSORS.items():
+    _sorted = sorted(_sensor.guesses.items(), key=lambda item: item[1]) or [(_sensor.unit, (0, 0))]
+    _edges = [(a[1][1] * b[1][0]) ** 0.5 for a, b in pairwise(_sorted)]
+    _LADDERS[_name] = tuple(_sensor.unit_named(n) for n, _ in _sorted), tuple(_edges)
 _SECONDS_TO_JUDGE = 5
 
 

@@ -4,8 +4,9 @@ import sys
 from pathlib import Path
 
 from fedwear_common.errors import InputError
+from fedwear_common.signals.reading_options import NO_OPTIONS, ReadingOptions
 from fedwear_simulation.datasets import motionsense
-from fedwear_simulation.datasets.dataset import Dataset
+from fedwear_simulation.datasets.dataset import Dataset, Protocols
 from fedwear_simulation.datasets.download import DownloadError
 from fedwear_simulation.datasets.folder import Folder
 from fedwear_simulation.datasets.motionsense import MotionSense
@@ -14,11 +15,11 @@ from fedwear_simulation.datasets.synthetic import Synthetic
 _CHOICES = "Name a folder or zip, motionsense, synthetic or synthetic:N."
 
 
-def open_dataset(name: str | None) -> Dataset:
+def open_dataset(name: str | None, options: ReadingOptions = NO_OPTIONS) -> Dataset:
     """Opens `motionsense`, `synthetic[:N]` or a path.
 
     With None it is MotionSense if that can be had, and else the synthetic cohort. Data that is
-    named never falls back.
+    named never falls back. `options` apply to users' own recordings.
     """
     if name is None or name == "motionsense":
         return _official(may_fall_back=name is None)
@@ -31,11 +32,18 @@ def open_dataset(name: str | None) -> Dataset:
     except (OSError, RuntimeError, ValueError) as error:
         cause = getattr(error, "strerror", error)
         raise InputError(f"{name}: it cannot be opened ({cause}). {_CHOICES}") from None
-    return _at(path)
+    return _at(path, options)
 
 
-def _at(path: Path) -> Dataset:
-    return MotionSense.find(path) or Folder(path)
+def public_facts(name: str | None) -> tuple[str, tuple[str, ...], Protocols] | None:
+    """The name, subjects and protocols of a built-in set that only a download could open."""
+    if name not in (None, "motionsense"):
+        return None
+    return motionsense.NAME, motionsense.SUBJECTS, motionsense.PROTOCOLS
+
+
+def _at(path: Path, options: ReadingOptions = NO_OPTIONS) -> Dataset:
+    return MotionSense.find(path) or Folder(path, options)
 
 
 def _official(*, may_fall_back: bool) -> Dataset:

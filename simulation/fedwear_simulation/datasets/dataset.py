@@ -1,10 +1,13 @@
 """What a simulation needs to know of a data set."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Protocol
 
-from fedwear_client.recordings.prepared import Prepared
+import numpy as np
+
+from fedwear_client.recordings.prepared import Labels, Prepared
+from fedwear_common.errors import InputError
 from fedwear_common.signals.sensors import Preparation, SensorName
 
 
@@ -17,6 +20,7 @@ class Protocols:
     fatigue_range: tuple[float, float] | None = None
     window_seconds: float | None = None
     test_subjects: tuple[str, ...] | None = None
+    citation: str = ""
 
 
 @dataclass(frozen=True)
@@ -52,3 +56,19 @@ class Dataset(Protocol):
 
     def load(self, subject: str, preparation: Preparation) -> Prepared:
         """Opens that subject's files alone."""
+
+
+def wanted_labels(labels: Mapping[str, Labels], preparation: Preparation) -> Mapping[str, Labels]:
+    """A built-in data set's labels, for the targets that a preparation names and in their kinds."""
+    if preparation.targets is None:
+        return labels
+    wanted = {}
+    for name, kind in preparation.targets:
+        own = labels.get(name) or Labels.empty()
+        if kind == "classification" and own.classes is None:
+            numbers, indices = np.unique(own.value, return_inverse=True)
+            own = replace(own, value=indices * 1.0, classes=tuple(f"{n:g}" for n in numbers))
+        elif kind == "regression" and own.classes is not None:
+            raise InputError(f"The labels of {name} are text. Leave targets.{name}.kind unset.")
+        wanted[name] = own
+    return wanted

@@ -13,6 +13,7 @@ from fedwear_client.recordings.subjects import Subject, find_cohort, match_key
 from fedwear_client.recordings.survey import lowest_rates
 from fedwear_common.errors import InputError
 from fedwear_common.names import natural
+from fedwear_common.signals.reading_options import NO_OPTIONS, ReadingOptions
 from fedwear_common.signals.sensors import Preparation
 from fedwear_simulation.datasets.dataset import Layout, Protocols
 
@@ -23,8 +24,8 @@ class Folder:
     synthetic = False
     protocols = Protocols()
 
-    def __init__(self, path: Path) -> None:
-        self._cohort = find_cohort(path.resolve())
+    def __init__(self, path: Path, options: ReadingOptions = NO_OPTIONS) -> None:
+        self._cohort = find_cohort(path.resolve(), options)
         self.location = str(path.resolve())
         self.name = path.resolve().name
         self.subjects = tuple(self._cohort.subjects)

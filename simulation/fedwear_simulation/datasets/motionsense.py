@@ -11,13 +11,13 @@ import numpy as np
 
 from fedwear_client.recordings.cache import prepare_subject
 from fedwear_client.recordings.files import File, list_content
-from fedwear_client.recordings.prepared import Prepared, Spans
+from fedwear_client.recordings.prepared import Labels, Prepared, Spans
 from fedwear_client.recordings.subjects import Subject
 from fedwear_client.recordings.survey import lowest_rates
 from fedwear_common.errors import InputError
 from fedwear_common.names import natural
 from fedwear_common.signals.sensors import Preparation
-from fedwear_simulation.datasets.dataset import Layout, Protocols
+from fedwear_simulation.datasets.dataset import Layout, Protocols, wanted_labels
 from fedwear_simulation.datasets.download import Download
 
 ARCHIVE = Download(
@@ -28,6 +28,15 @@ ARCHIVE = Download(
 )
 CLASSES = ("dws", "jog", "sit", "std", "ups", "wlk")
 TEST_SUBJECTS = ("1", "6", "14", "19", "23")  # Those of Tang et al. 2020, arXiv 2011.11542.
+NAME, SUBJECTS = "MotionSense", tuple(map(str, range(1, 25)))
+PROTOCOLS = Protocols(
+    ("acc",),
+    CLASSES,
+    window_seconds=8.0,
+    test_subjects=TEST_SUBJECTS,
+    citation="Malekzadeh, Clegg, Cavallaro and Haddadi. Mobile Sensor Data Anonymization. "
+    "IoTDI 2019. MIT licence. https://github.com/mmalekzadeh/motion-sense",
+)
 
 _TRIAL = re.compile(rf"(?:{'|'.join(CLASSES)})_\d+/sub_([1-9]\d*)\.csv")
 _PART_A, _PART_B, _PART_C = "A_DeviceMotion_data", "B_Accelerometer_data", "C_Gyroscope_data"
@@ -63,7 +72,7 @@ class MotionSense:
         folder = _choose(path, list(copies))
         trials = {name: tuple(copies[folder][name]) for name in sorted(copies[folder], key=int)}
         part = " part B" if folder.stem == _PART_B else ""
-        return cls(str(path), f"MotionSense{part}", trials)
+        return cls(str(path), NAME + part, trials)
 
     @property
     def subjects(self) -> tuple[str, ...]:
@@ -72,7 +81,7 @@ class MotionSense:
     @property
     def protocols(self) -> Protocols:
         tested = tuple(name for name in TEST_SUBJECTS if name in self.trials)
-        return Protocols(("acc",), CLASSES, window_seconds=8.0, test_subjects=tested or None)
+        return replace(PROTOCOLS, test_subjects=tested or None)
 
     def fingerprint(self, *, public: bool) -> str:
         """A trial's name is its label, so the public one only counts them."""
@@ -93,8 +102,8 @@ class MotionSense:
         for index, activity in enumerate(CLASSES):
             if files := tuple(f for f in self._files(subject) if f.parts[0].startswith(activity)):
                 trials = Subject(self.location, f"{subject}/{activity}", frozenset(), files)
-                pieces[index] = prepare_subject(trials, preparation)[0]
-        return _labelled(pieces)
+                pieces[index] = prepare_subject(trials, preparation.replace(targets=()))[0]
+        return _labelled(pieces, preparation)
 
     def _files(self, subject: str) -> tuple[File, ...]:
         if subject not in self.trials:
@@ -122,17 +131,16 @@ def _choose(path: Path, folders: Sequence[Path]) -> Path:
     return usable[0]
 
 
-def _labelled(pieces: dict[int, Prepared]) -> Prepared:
+def _labelled(pieces: dict[int, Prepared], preparation: Preparation) -> Prepared:
     """End to end, each labelled throughout with its key."""
     spans = [piece.stretches for piece in pieces.values()]
     counts = [len(own.first) for own in spans]
     offsets = np.cumsum([0, *(len(piece.signal) for piece in pieces.values())])[:-1].repeat(counts)
     first = np.concatenate([own.first for own in spans]) + offsets
     stop = np.concatenate([own.stop for own in spans]) + offsets
+    labels = Labels(first, stop, np.array(list(pieces), float).repeat(counts), CLASSES)
     return Prepared(
         signal=np.concatenate([piece.signal for piece in pieces.values()]),
         stretches=Spans(first, stop, np.concatenate([own.value for own in spans])),
-        activity=Spans(first, stop, np.array(list(pieces), float).repeat(counts)),
-        classes=CLASSES,
-        fatigue=Spans(first[:0], stop[:0], np.empty(0)),
+        labels=wanted_labels({"activity": labels}, preparation),
     )

@@ -99,7 +99,7 @@ def test_chunks_join_without_a_seam(segment, walk, load, monkeypatch):
 
 def row_labels(prepared):
     names = np.full(len(prepared.signal), "", object)
-    for first, stop, value in zip(*vars(prepared.activity).values(), strict=True):
+    for first, stop, value in zip(*list(vars(prepared.activity).values())[:3], strict=True):
         names[first:stop] = prepared.classes[int(value)]
     return names
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from hashlib import sha256
 from typing import Any, Self
@@ -10,12 +10,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fedwear_client.recordings.prepared import Prepared, Spans
+from fedwear_client.recordings.prepared import Labels, Prepared, Spans
 from fedwear_common.errors import InputError
-from fedwear_common.signals.sensors import SENSORS, Preparation, SensorName, channel_count, columns
-from fedwear_simulation.datasets.dataset import Layout, Protocols
+from fedwear_common.signals.sensors import Preparation, SensorName, channel_count, columns
+from fedwear_simulation.datasets.dataset import Layout, Protocols, wanted_labels
 from fedwear_simulation.datasets.synthetic import physiology
-from fedwear_simulation.datasets.synthetic.motion import motion
+from fedwear_simulation.datasets.synthetic.motion import air_pressure, magnetic_field, motion
 from fedwear_simulation.datasets.synthetic.schedule import (
     BOUTS_EACH,
     CLASSES,
@@ -36,6 +36,9 @@ _GENERATORS: dict[SensorName, Callable[[Schedule, float], NDArray[np.floating[An
     "ppg": physiology.ppg,
     "eda": physiology.eda,
     "temp": physiology.temp,
+    "mag": magnetic_field,
+    "hr": physiology.heart_rate,
+    "baro": air_pressure,
 }
 
 
@@ -45,7 +48,12 @@ class Synthetic:
 
     size: int = USUAL_SIZE
     synthetic = True
-    protocols = Protocols(classes=CLASSES, fatigue_range=FATIGUE_RANGE, window_seconds=4.0)
+    protocols = Protocols(
+        ("acc", "gyro", "ppg", "eda", "temp"),
+        classes=CLASSES,
+        fatigue_range=FATIGUE_RANGE,
+        window_seconds=4.0,
+    )
 
     @classmethod
     def named(cls, name: str) -> Self:
@@ -76,7 +84,7 @@ class Synthetic:
         return sha256(f"{self.name} version {_VERSION}".encode()).hexdigest()
 
     def layout(self, subjects: Sequence[str]) -> Layout:
-        return Layout(dict.fromkeys(SENSORS, _NOMINAL_RATE))
+        return Layout(dict.fromkeys(_GENERATORS, _NOMINAL_RATE))
 
     def load(self, subject: str, preparation: Preparation) -> Prepared:
         if not _is_number_up_to(subject, self.size):
@@ -86,22 +94,25 @@ class Synthetic:
         length = preparation.segment or rows
         kept = rows - rows % length
 
-        signal = np.empty((RECORDINGS, kept, channel_count(preparation.sensors)), np.float32)
+        signal = np.full((RECORDINGS, kept, channel_count(preparation.sensors)), np.nan, np.float32)
         for sensor, place in columns(preparation.sensors).items():
-            signal[..., place] = np.atleast_3d(_GENERATORS[sensor](schedule, rate))[:, :kept]
+            if sensor in _GENERATORS:
+                signal[..., place] = np.atleast_3d(_GENERATORS[sensor](schedule, rate))[:, :kept]
 
         firsts = np.arange(0, RECORDINGS * kept, length)
         recordings = np.arange(RECORDINGS)
+        labels = {
+            "activity": replace(_activity(schedule, rate, kept), classes=CLASSES),
+            "fatigue": _spans(recordings * kept, (recordings + 1) * kept, schedule.fatigue),
+        }
         return Prepared(
             signal=signal.reshape(RECORDINGS * kept, signal.shape[2]),
             stretches=Spans(firsts, firsts + length, firsts % max(kept, 1) / rate),
-            activity=_activity(schedule, rate, kept),
-            classes=CLASSES,
-            fatigue=_spans(recordings * kept, (recordings + 1) * kept, schedule.fatigue),
+            labels=wanted_labels(labels, preparation),
         )
 
 
-def _activity(schedule: Schedule, rate: float, kept: int) -> Spans:
+def _activity(schedule: Schedule, rate: float, kept: int) -> Labels:
     """The settled part of each labelled bout, where every recording keeps `kept` rows."""
     recording = np.arange(len(schedule.activity)) // BOUTS_EACH
     times = np.stack(
@@ -112,9 +123,9 @@ def _activity(schedule: Schedule, rate: float, kept: int) -> Spans:
     return _spans(first, stop, schedule.activity[schedule.labelled].astype(np.float64))
 
 
-def _spans(first: NDArray[np.int64], stop: NDArray[np.int64], value: NDArray[np.float64]) -> Spans:
+def _spans(first: NDArray[np.int64], stop: NDArray[np.int64], value: NDArray[np.float64]) -> Labels:
     filled = first < stop
-    return Spans(first[filled], stop[filled], value[filled])
+    return Labels(first[filled], stop[filled], value[filled])
 
 
 def _is_number_up_to(text: str, largest: int) -> bool:

@@ -1,4 +1,4 @@
-"""A synthetic person's accelerometer and gyroscope."""
+"""A synthetic person's accelerometer, gyroscope, magnetometer and barometer."""
 
 from typing import Literal
 
@@ -8,6 +8,7 @@ from scipy.spatial.transform import Rotation
 
 from fedwear_simulation.datasets.synthetic.schedule import (
     BOUTS_EACH,
+    CLASSES,
     RECORDINGS,
     SETTLING_SECONDS,
     Floats,
@@ -23,6 +24,7 @@ _HARMONICS = np.arange(1, 7)  # Of the stride, which is two steps.
 # An even gait repeats some axes with every step (even harmonics) and others with every stride.
 _PARITY = {"acc": (0, 1, 0), "gyro": (1, 1, 1)}
 _NOISE = {"acc": 0.01, "gyro": 0.02}
+_CLIMB = {"upstairs": 0.25, "downstairs": -0.3}  # Metres a second.
 
 
 def motion(schedule: Schedule, rate: float, sensor: MotionSensor) -> NDArray[np.float32]:
@@ -67,6 +69,26 @@ def motion(schedule: Schedule, rate: float, sensor: MotionSensor) -> NDArray[np.
         body[1] += (schedule.settled(posture, times + 0.01) - tilt) / 0.01
     signal = _seen_by_device(body, tilt, worn)
     return signal + _NOISE[sensor] * random.standard_normal(signal.shape, np.float32)
+
+
+def magnetic_field(schedule: Schedule, rate: float) -> NDArray[np.float32]:
+    """(recordings, rows, 3) the Earth's field, as the person leans and, while moving, turns."""
+    random, times, bouts = randomness(schedule.person, "mag"), clock(rate).ravel(), schedule.bouts()
+    pace = schedule.settled(np.array([bout.effort for bout in bouts]), times)
+    heading = wander(random, times, 40) + 0.3 * pace * wander(random, times, 1)
+    field = np.stack([20 * np.cos(heading), 20 * np.sin(heading), np.full(len(times), -44)])
+    tilt = schedule.settled(np.array([bout.posture for bout in bouts]), times)
+    signal = _seen_by_device(field.astype(np.float32), tilt, random.normal(0, 0.2, (RECORDINGS, 3)))
+    return signal + 0.3 * random.standard_normal(signal.shape, np.float32)
+
+
+def air_pressure(schedule: Schedule, rate: float) -> Floats:
+    """(recordings, rows) the day's weather, less 0.12 hPa for each metre of stairs climbed."""
+    random, times = randomness(schedule.person, "baro"), clock(rate)
+    climb = np.array([_CLIMB.get(CLASSES[index], 0.0) for index in schedule.activity])
+    metres = np.interp(times, schedule.edges, np.r_[0, np.cumsum(climb * np.diff(schedule.edges))])
+    weather = random.normal(1005, 8, (RECORDINGS, 1))
+    return weather - 0.12 * metres + random.normal(0, 0.01, times.shape)
 
 
 def _stride_shapes(

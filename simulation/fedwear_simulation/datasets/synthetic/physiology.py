@@ -25,8 +25,7 @@ _BEAT = np.linspace(0, 1, 512, endpoint=False)
 def ppg(schedule: Schedule, rate: float) -> Floats:
     random, times = randomness(schedule.person, "ppg"), clock(rate)
     tired = schedule.fatigue.repeat(SECONDS * _SLOW_RATE)
-    per_minute = random.normal(60, 5) + 2.6 * tired + 1.2 * wander(random, _SLOW, 15)
-    per_minute += random.uniform(12, 20) * _strain(schedule, lag=10)
+    per_minute = _beats_a_minute(schedule, random)
     count = np.cumsum(per_minute) / (60 * _SLOW_RATE)
     beats = np.interp(np.arange(1, count[-1]), count, _SLOW)
 
@@ -45,6 +44,12 @@ def ppg(schedule: Schedule, rate: float) -> Floats:
         wave * (1 + swing) + swing + shaking * random.normal(size=wave.shape)
     )
     return signal
+
+
+def heart_rate(schedule: Schedule, rate: float) -> Floats:
+    """It replays the pulse's random stream, so that the two agree."""
+    per_minute = _beats_a_minute(schedule, randomness(schedule.person, "ppg"))
+    return np.interp(clock(rate), _SLOW, per_minute)
 
 
 def eda(schedule: Schedule, rate: float) -> Floats:
@@ -69,6 +74,12 @@ def temp(schedule: Schedule, rate: float) -> Floats:
     usual = random.normal(33, 0.8) + random.normal(0, 0.3, (RECORDINGS, 1))
     warming = 0.5 * np.interp(times, _SLOW, _strain(schedule, lag=30))
     return usual + warming + 0.05 * wander(random, times, 30) + random.normal(0, 0.01, times.shape)
+
+
+def _beats_a_minute(schedule: Schedule, random: np.random.Generator) -> Floats:
+    tired = schedule.fatigue.repeat(SECONDS * _SLOW_RATE)
+    resting = random.normal(60, 5) + 2.6 * tired + 1.2 * wander(random, _SLOW, 15)
+    return resting + random.uniform(12, 20) * _strain(schedule, lag=10)
 
 
 def _pulse(random: np.random.Generator, harmonics: int) -> Floats:

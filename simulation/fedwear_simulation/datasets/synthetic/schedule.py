@@ -34,7 +34,7 @@ CLASSES = tuple(ACTIVITIES)
 FATIGUE_RANGE = (0.0, 10.0)
 RECORDINGS, SECONDS, BOUTS_EACH = 5, 120, 4
 SETTLING_SECONDS = 1.5  # A bout starts and ends with this much unlabelled change.
-_STREAMS = ("schedule", "gait", "acc", "gyro", "ppg", "eda", "temp")
+_STREAMS = ("schedule", "gait", "acc", "gyro", "ppg", "eda", "temp", "mag", "baro")
 
 
 def randomness(person: int, stream: str) -> np.random.Generator:

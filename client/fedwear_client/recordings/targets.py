@@ -1,0 +1,80 @@
+"""Which targets' labels are read, under which column names, and as classes or as numbers."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fedwear_client.recordings.cells import Cells, Floats
+from fedwear_client.recordings.columns import plain, without_unit
+from fedwear_client.recordings.files import File
+from fedwear_common.errors import InputError
+from fedwear_common.signals.sensors import Kind
+
+MAX_CLASSES = 100_000
+PRESETS: dict[str, tuple[Kind, str]] = {
+    "activity": ("classification", "activitylabel activityname label labels class activityid"),
+    "fatigue": ("regression", "fatiguescore fatiguelevel"),
+}
+
+
+class TextAmongLabels(Exception):
+    """A target of no stated kind has turned out to be a classification. Reading starts again."""
+
+
+@dataclass
+class LabelCoder:
+    """Turns one target's cells into numbers. A class is coded as its place in `classes`.
+
+    A target of no stated kind is taken for a regression until a cell holds text.
+    """
+
+    name: str
+    kind: Kind | None
+    classes: dict[str, int] = field(default_factory=dict)
+
+    def values(self, cells: Cells) -> Floats:
+        """NaN where there is no label."""
+        if self.kind == "classification":
+            return self._indices(cells)
+        try:
+            return cells.numbers()
+        except InputError:
+            if self.kind:
+                raise
+            self.kind = "classification"
+            raise TextAmongLabels from None
+
+    def _indices(self, cells: Cells) -> Floats:
+        (names, rows), classes = cells.names(), self.classes
+        indices = [classes.setdefault(name, len(classes)) if name else np.nan for name in names]
+        if len(classes) > MAX_CLASSES:
+            raise InputError(
+                f"{cells.file}: its column {cells.column!r} has over {MAX_CLASSES:,} different "
+                f"labels. If they are numbers, set targets.{self.name}.kind=regression."
+            )
+        return np.array(indices, float)[rows]
+
+
+def resolve_targets(
+    named: Iterable[tuple[str, Kind | None]] | None, tables: Iterable[File]
+) -> dict[str, Kind | None]:
+    """The targets to read. Unless they are named, they are the presets and those of the tables."""
+    if named is None:
+        named = [(name, None) for name in (*PRESETS, *filter(None, map(target_of_table, tables)))]
+    return {name: kind or (PRESETS[name][0] if name in PRESETS else None) for name, kind in named}
+
+
+def target_of_table(file: File) -> str | None:
+    """The target that a file is named for: `mood` for `Mood Labels.csv`."""
+    match = re.fullmatch(r"(.*?[^\W_])[\W_]*labels", file.stem.strip(), re.IGNORECASE)
+    return re.sub(r"[\W_]+", "_", match[1]).lower() if match and file.is_readable else None
+
+
+def label_column(names: Sequence[str], target: str) -> int | None:
+    """The index of the column that holds a target's labels, if one does."""
+    spellings = [plain(target), *(PRESETS[target][1].split() if target in PRESETS else ())]
+    spellings += [plain(target) + suffix for suffix in ("label", "score", "class")]
+    found = [plain(without_unit(name)) for name in names]
+    return next((found.index(spelling) for spelling in spellings if spelling in found), None)
