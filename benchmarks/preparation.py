@@ -37,7 +37,7 @@ def write(path: Path, days: float, times: str) -> None:
             pa.csv.write_csv(pa.table([stamps, *axes], names=list("txyz")), file, options)
 
 
-def measure(context: str, path: Path) -> dict[str, float]:
+def measure(job: str, path: Path) -> dict[str, float]:
     """Imports are left out of the time and kept in the memory."""
     import pandas as pd
 
@@ -45,7 +45,7 @@ def measure(context: str, path: Path) -> dict[str, float]:
     from fedwear_simulation.datasets.folder import Folder
 
     wall, cpu = time.perf_counter(), time.process_time()
-    if context == "pandas":
+    if job == "pandas":
         pd.read_csv(path)
     else:
         Folder(path.parent).load(path.stem, Preparation(sensors=("acc",), rate=50))
@@ -57,8 +57,8 @@ def measure(context: str, path: Path) -> dict[str, float]:
     }
 
 
-def in_fresh_process(context: str, path: Path) -> dict[str, float]:
-    command = [sys.executable, __file__, "--measure", context, str(path)]
+def in_fresh_process(job: str, path: Path) -> dict[str, float]:
+    command = [sys.executable, __file__, "--measure", job, str(path)]
     environment = os.environ | {"FEDWEAR_CACHE": str(path.parent / ".cache")}
     result: dict[str, float] = json.loads(subprocess.check_output(command, env=environment))
     return result
@@ -75,15 +75,15 @@ def main() -> None:
         print(json.dumps(measure(arguments.measure[0], Path(arguments.measure[1]))))
         return
     results = {}
-    print(f"{'days':>6} {'context':<8} {'wall s':>8} {'CPU s':>8} {'peak MB':>8}")
+    print(f"{'days':>6} {'job':<8} {'wall s':>8} {'CPU s':>8} {'peak MB':>8}")
     for days in (arguments.days / 10, arguments.days):
         with TemporaryDirectory(dir=arguments.scratch) as scratch:
             path = Path(scratch, "s1.csv")
             write(path, days, arguments.times)
-            for context in ("pandas", "prepare", "cached"):
-                got = results[days, context] = in_fresh_process(context, path)
+            for job in ("pandas", "prepare", "cached"):
+                got = results[days, job] = in_fresh_process(job, path)
                 print(
-                    f"{days:6g} {context:<8} {got['wall']:8.2f} {got['cpu']:8.2f} "
+                    f"{days:6g} {job:<8} {got['wall']:8.2f} {got['cpu']:8.2f} "
                     f"{got['megabytes']:8.0f}"
                 )
     for clock in ("wall", "cpu"):

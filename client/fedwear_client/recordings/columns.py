@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 
-from fedwear_common.signals.sensors import SENSORS, PhysicalUnit
+from fedwear_common.signals.sensors import SENSORS
+from fedwear_common.signals.units import PhysicalUnit
 
 # A sensor's name or "time", or else "linear" and "gravity", which add up to acceleration, or "axis"
 # for a bare x, y or z, which its file explains.

@@ -67,7 +67,9 @@ def wanted_labels(labels: Mapping[str, Labels], preparation: Preparation) -> Map
         own = labels.get(name) or Labels.empty()
         if kind == "classification" and own.classes is None:
             numbers, indices = np.unique(own.value, return_inverse=True)
-            own = replace(own, value=indices * 1.0, classes=tuple(f"{n:g}" for n in numbers))
+            own = replace(
+                own, value=indices.astype(np.float64), classes=tuple(f"{n:g}" for n in numbers)
+            )
         elif kind == "regression" and own.classes is not None:
             raise InputError(f"The labels of {name} are text. Leave targets.{name}.kind unset.")
         wanted[name] = own
