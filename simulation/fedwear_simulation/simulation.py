@@ -1,4 +1,4 @@
-"""A simulated run, from what the user asked for to its results, over any way of hosting."""
+"""A simulated run: its subjects come from a data set, and any host can stand in for them."""
 
 import os
 from collections import defaultdict
@@ -7,36 +7,57 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from fedwear_common.learning.spec import Contract
 from fedwear_common.names import natural
 from fedwear_common.protocol.messages import Link
 from fedwear_common.settings.recipes import Layer
 from fedwear_common.settings.schema import Settings
 from fedwear_common.signals.sensors import Preparation
 from fedwear_server.aggregation.federation import Federation
-from fedwear_server.launch.planning import check_same, design_for, open_run
-from fedwear_server.launch.run import run_studies
+from fedwear_server.launch.run import Run
+from fedwear_server.privacy.participants import Marks
 from fedwear_server.results.results import Results
-from fedwear_server.results.run_folder import Config, Origin, check_unused, claimed, versions
+from fedwear_server.results.run_folder import Config, Origin, versions
 from fedwear_server.study.design import Design
 from fedwear_server.study.progress import Progress
-from fedwear_server.study.split import splits
-from fedwear_server.study.study import Study
+from fedwear_server.study.split import Split, splits
 from fedwear_simulation.datasets.catalogue import open_dataset
 from fedwear_simulation.datasets.dataset import Dataset
 from fedwear_simulation.hosts.population import Population
+from fedwear_simulation.recognition import recording_marks
 from fedwear_simulation.survey import fill_in, read_everyone
 
 
 @dataclass(frozen=True)
-class Simulation:
-    """A checked plan. Making one writes nothing but the data cache."""
+class DatasetSource:
+    """A `SubjectSource` whose subjects are those of a data set."""
 
     dataset: Dataset
-    config: Config
-    studies: list[Study]
-    folder: Path
-    resume: bool
 
+    def splits(self, settings: Settings) -> list[Split]:
+        return splits(settings, self.dataset.subjects, self.dataset.protocols.test_subjects)
+
+    def complete(self, settings: Settings, split: Split) -> Settings:
+        return fill_in(settings, self.dataset, split.train)
+
+    def origin(self, settings: Settings, splits: Sequence[Split]) -> Origin:
+        return Origin(
+            data=self.dataset.name,
+            citation=getattr(self.dataset.protocols, "citation", "") or "",
+            synthetic=self.dataset.synthetic,
+            fingerprint=self.dataset.fingerprint(public=settings.privacy.epsilon is not None),
+            versions=versions(),
+            splits=tuple(splits),
+        )
+
+    def marks(self, subjects: Sequence[str], contract: Contract, *, public: bool) -> Marks:
+        return recording_marks(self.dataset, subjects, contract, public=public)
+
+    def title(self, split: Split) -> str:
+        return self.dataset.name
+
+
+class Simulation(Run[DatasetSource]):
     @classmethod
     def plan(
         cls,
@@ -46,54 +67,32 @@ class Simulation:
         resume: bool = False,
         open_data: Callable[[str | None], Dataset] = open_dataset,
     ) -> Self:
-        """`chosen` holds the settings that the user gave, by their dotted names."""
-        folder, stored, settings = open_run(chosen, out, resume=resume)
-        dataset = open_data(settings.data.source or os.environ.get("FEDWEAR_DATA") or None)
-        made = splits(settings, dataset.subjects, dataset.protocols.test_subjects)
-        studies = [
-            Study(design_for(fill_in(settings, dataset, split.train), made, fold))
-            for fold, split in enumerate(made)
-        ]
-        settings = _agreed(settings, [study.design.settings for study in studies])
-        origin = Origin(
-            data=dataset.name,
-            synthetic=dataset.synthetic,
-            fingerprint=dataset.fingerprint(public=settings.privacy.epsilon is not None),
-            versions=versions(),
-            splits=tuple(made),
-        )
-        config = Config(settings=settings, origin=origin)
-        if stored:
-            check_same(stored, config, folder)
-        return cls(dataset, config, studies, folder, stored is not None)
+        """Checks the settings in `chosen` against the data. It writes only the data cache."""
+
+        def open_source(settings: Settings, _: Config | None) -> DatasetSource:
+            named = settings.data.source or os.environ.get("FEDWEAR_DATA") or None
+            return DatasetSource(open_data(named))
+
+        return cls.open(chosen, out, open_source, resume=resume)
+
+    @property
+    def dataset(self) -> Dataset:
+        return self.source.dataset
 
     def run(self, link_to: Callable[[Population], Link], progress: Progress) -> Results:
+        """Runs the studies. `link_to` carries requests to a host of a study's devices."""
+
         def connect(design: Design, folder: Path) -> Federation:
             population = Population.set_up(self.dataset, design, folder)
             return Federation(link_to(population), population.roster(self.dataset))
 
         for preparation, subjects in _readings(study.design for study in self.studies).items():
             read_everyone(self.dataset, sorted(subjects, key=natural), preparation)
-        with claimed(self.folder):
-            if not self.resume:
-                check_unused(self.folder)
-            self.config.write(self.folder)
-            return run_studies(self.studies, self.config, self.folder, connect, progress)
-
-
-def _agreed(asked: Settings, folds: Sequence[Settings]) -> Settings:
-    """What every fold filled in alike. The rest stays as asked, so a resume fills it in again."""
-    first = folds[0]
-    differing = {
-        name: getattr(asked.data, name)
-        for name, value in first.data
-        if any(getattr(fold.data, name) != value for fold in folds)
-    }
-    return first.replace(data=first.data.replace(**differing))
+        return self.execute(connect, progress)
 
 
 def _readings(designs: Iterable[Design]) -> dict[Preparation, set[str]]:
-    """Whose recordings the studies will load, for each way of preparing them."""
+    """Returns whose recordings the studies will load, for each way of preparing them."""
     subjects: defaultdict[Preparation, set[str]] = defaultdict(set)
     for design in designs:
         contract, split = design.spec.contract, design.split

@@ -22,10 +22,10 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from fedwear.cli import app
 from fedwear.export import bundling, web_runtime
 from fedwear_client.deployment.folder import DeviceFolder
-from fedwear_common.learning.model_file import load_model
 from fedwear_common.protocol.identities import private_pem, public_pem
 from fedwear_common.protocol.secure_aggregation.roster import public_identity
 from fedwear_common.signals.sensors import Preparation
+from fedwear_server.privacy.participants import Participants
 from fedwear_server.study.progress import Silent
 from fedwear_simulation.datasets.synthetic import Synthetic
 from fedwear_simulation.hosts.exchange import LocalLink
@@ -96,7 +96,7 @@ def make_deployment():
     fedwear("server init server --address localhost:8443")
     fedwear("server enrol server device/card.json")
     fedwear("device approve device server/invitation.json --yes")
-    for event in load_model(Path("private"))[1].subjects["1"]:
+    for event in Participants.read(Path("private")).events["1"]:
         for _ in range(event.steps):
             device.ledger.charge(event.replace(steps=1), device.policy().guarantee, 6)
     device.ledger.note_plain(own_score=True)

@@ -38,7 +38,8 @@ def client_app(device: Device, folder: DeviceFolder, *, synthetic: bool) -> Clie
 
     @app.evaluate()
     def keep(message: Message, _: Context) -> Message:
-        keep_model(device, folder, unwrap(message.content, "model"))
+        trained = any(unwrap(message.content, "trained"))
+        keep_model(device, folder, unwrap(message.content, "model"), trained=trained)
         return Message(wrap(kept=b""), reply_to=message)
 
     return app

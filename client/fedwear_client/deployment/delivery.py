@@ -18,11 +18,11 @@ from fedwear_common.storage import write_atomically
 log = logging.getLogger(__name__)
 
 
-def keep_model(device: Device, folder: DeviceFolder, content: bytes) -> None:
+def keep_model(device: Device, folder: DeviceFolder, content: bytes, *, trained: bool) -> None:
     draft = folder.model.with_suffix(".new")
     try:
         write_atomically(draft, content)
-        model, provenance = load_model(draft)
+        model, _ = load_model(draft)
         folder.scores.unlink(missing_ok=True)
         draft.replace(folder.model)
     finally:
@@ -36,7 +36,6 @@ def keep_model(device: Device, folder: DeviceFolder, content: bytes) -> None:
             examples = partial(local_data.examples, own)
             context = TaskContext(model, own.mechanism(model), examples, np.random.default_rng())
             tasks[name] = own_scores(task, context)
-        trained = device.subject in provenance.subjects
         OwnScores(trained_on_it=trained, tasks=tasks).write(folder.scores)
     except Exception:  # Whether scoring fails may depend on the data, so it must not show.
         log.exception("The model could not be scored.")

@@ -1,9 +1,10 @@
 """`model.safetensors`: the weights, the input contract, and what was spent to make them."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 import safetensors.torch
 from pydantic import Field
@@ -13,6 +14,7 @@ from torch import Tensor
 from fedwear_common.errors import InputError
 from fedwear_common.learning.model import Model
 from fedwear_common.learning.spec import ModelSpec
+from fedwear_common.privacy.declarations import Declaration
 from fedwear_common.privacy.events import Event
 from fedwear_common.record import Record
 from fedwear_common.signals.sensors import SensorName
@@ -24,16 +26,52 @@ _BLANK = "?" * 64
 _LARGEST_FILE = 512 * MIB  # Far above the largest model, with all its subjects' events.
 
 
+class GroupSpend(Record):
+    """The privacy events that each of a number of people was charged."""
+
+    people: int = Field(ge=1)
+    events: tuple[Event, ...]
+
+
 class Provenance(Record):
-    """Whose data shaped a model. Without `private`, some of it was released with no guarantee."""
+    """What shaped a model, and what that cost in privacy.
+
+    Attributes:
+        synthetic: The data was generated.
+        private: Everything that was released to train it had differential privacy.
+        subjects: Each participant's events, by name. It is never written to a model file, and
+            only a file of format 1 has it.
+        spends: The same events without the names.
+        asked: How many people were asked to train in the model's own run. Format 1 lacks it.
+        declarations: One for each model in its ancestry that was declared to be of other people.
+        public_sources: The public data sets that its starting encoder was trained on.
+    """
 
     synthetic: bool
     private: bool
-    subjects: dict[str, tuple[Event, ...]]
+    subjects: dict[str, tuple[Event, ...]] = {}
+    spends: tuple[GroupSpend, ...] = ()
+    asked: int | None = None
+    declarations: tuple[Declaration, ...] = ()
+    public_sources: tuple[str, ...] = ()
+
+    @property
+    def people(self) -> int:
+        """How many people's data shaped the model, apart from those declared to be others."""
+        return sum(spend.people for spend in self.anonymous().spends)
+
+    def anonymous(self) -> Self:
+        """Returns a copy in which `spends` stands in for the names."""
+        if not self.subjects:
+            return self
+        groups = Counter(self.subjects.values())
+        spends = [GroupSpend(people=count, events=events) for events, count in groups.items()]
+        # Sorted, since the order of the groups would follow that of the names.
+        return self.replace(subjects={}, spends=tuple(sorted(spends, key=Record.pack)))
 
 
 class _Header(Record):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     spec: ModelSpec
     units: dict[SensorName, str]
     provenance: Provenance
@@ -42,7 +80,7 @@ class _Header(Record):
 
 
 def _checksum(header: str, tensors: Mapping[str, Tensor]) -> str:
-    """safetensors has none, and a changed weight would give wrong answers without a sign."""
+    """Hashes a model. safetensors has no checksum, so a changed weight would go unnoticed."""
     digest = hashlib.sha256(header.encode())
     for name in sorted(tensors):
         digest.update(tensors[name].float().numpy(force=True).tobytes())
@@ -50,8 +88,12 @@ def _checksum(header: str, tensors: Mapping[str, Tensor]) -> str:
 
 
 def pack_model(model: Model, provenance: Provenance) -> bytes:
+    """Returns the bytes of a model file, which names no participant."""
     header = _Header(
-        spec=model.spec, units=model.spec.contract.units, provenance=provenance, sha256=_BLANK
+        spec=model.spec,
+        units=model.spec.contract.units,
+        provenance=provenance.anonymous(),
+        sha256=_BLANK,
     )
     tensors = {name: tensor.contiguous() for name, tensor in model.state_dict().items()}
     text = header.model_dump_json()
@@ -65,7 +107,7 @@ def save_model(path: Path, model: Model, provenance: Provenance) -> None:
 
 
 def load_model(path: Path) -> tuple[Model, Provenance]:
-    """`path` is a run folder or a bundle, or the model file in one."""
+    """Reads the model of a run folder or a bundle, or the model file itself."""
     file = path / MODEL_FILE if path.is_dir() else path
     if not file.is_file():
         folds = sorted(path.glob(f"fold-*/{MODEL_FILE}"))
@@ -82,4 +124,4 @@ def load_model(path: Path) -> tuple[Model, Provenance]:
             raise ValueError("its checksum is wrong")
         model = Model.initial(header.spec, 0)
         model.load_state_dict(tensors)
-    return model, header.provenance
+    return model, header.provenance.replace(spends=header.provenance.anonymous().spends)

@@ -1,13 +1,16 @@
 """A run on real devices, from what the user asked for to the model on each of them."""
 
 import hashlib
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from fedwear_common.errors import InputError
 from fedwear_common.flower.envelope import unwrap
 from fedwear_common.learning.model_file import MODEL_FILE
+from fedwear_common.learning.spec import Contract
 from fedwear_common.names import natural
 from fedwear_common.settings.recipes import Layer
 from fedwear_common.settings.schema import Settings, TaskName
@@ -18,13 +21,48 @@ from fedwear_server.deployment.federation import LiveFederation, Patience
 from fedwear_server.deployment.fleet import Fleet
 from fedwear_server.deployment.folder import SECRET, ServerFolder
 from fedwear_server.deployment.proposals import proposals
-from fedwear_server.launch.planning import check_same, design_for, open_run
-from fedwear_server.launch.run import run_studies
+from fedwear_server.launch.run import Run
+from fedwear_server.privacy.participants import Marks, Participants, mark
 from fedwear_server.results.results import Results
-from fedwear_server.results.run_folder import Config, Origin, check_unused, claimed, versions
+from fedwear_server.results.run_folder import Config, Origin, versions
 from fedwear_server.study.progress import Progress
 from fedwear_server.study.split import Split, splits
-from fedwear_server.study.study import Study
+
+
+@dataclass(frozen=True)
+class DeviceSource:
+    """A `SubjectSource` whose subjects are the devices that were enrolled when the run began."""
+
+    server: ServerFolder
+    stored: Config | None
+
+    @property
+    def subjects(self) -> list[str]:
+        if self.stored:
+            return sorted(sum(dict(self.stored.origin.splits[0]).values(), ()), key=natural)
+        return sorted(self.server.devices(), key=natural)
+
+    def splits(self, settings: Settings) -> list[Split]:
+        return splits(settings, self.subjects, None)
+
+    def complete(self, settings: Settings, split: Split) -> Settings:
+        return _complete(settings)
+
+    def origin(self, settings: Settings, splits: Sequence[Split]) -> Origin:
+        return Origin(
+            data=f"{len(self.subjects)} devices",
+            synthetic=bool(self.stored and self.stored.origin.synthetic),
+            fingerprint=hashlib.sha256(self.server.authority().encode()).hexdigest(),
+            versions=versions(),
+            splits=tuple(splits),
+        )
+
+    def marks(self, subjects: Sequence[str], contract: Contract, *, public: bool) -> Marks:
+        cards = self.server.devices()
+        return {s: [mark("identity", cards[s].identity)] for s in subjects if s in cards}
+
+    def title(self, split: Split) -> str:
+        return f"{len(split.train)} of {len(self.subjects)} devices"
 
 
 def deploy(
@@ -36,45 +74,31 @@ def deploy(
     *,
     resume: bool = False,
 ) -> Results:
-    """Its subjects are the devices that were enrolled when the run began."""
-    folder, stored, settings = open_run(chosen, out, resume=resume)
-    with ExitStack() as stack:
-        fleet = stack.enter_context(closing(Fleet(server, patience.deadline)))
-        subjects = sorted(fleet.cards, key=natural)
-        if stored:
-            subjects = sorted(sum(dict(stored.origin.splits[0]).values(), ()), key=natural)
-        made = splits(settings, subjects, None)
-        study = Study(design_for(_complete(settings), made, 0))
-        origin = Origin(
-            data=f"{len(subjects)} devices",
-            synthetic=bool(stored and stored.origin.synthetic),
-            fingerprint=hashlib.sha256(server.authority().encode()).hexdigest(),
-            versions=versions(),
-            splits=tuple(made),
-        )
-        config = Config(settings=study.design.settings, origin=origin)
-        if stored:
-            check_same(stored, config, folder)
-
+    """Runs a study on a server's devices, and sends them the model."""
+    server.authority()
+    server.secret()
+    run = Run.open(chosen, out, lambda _, stored: DeviceSource(server, stored), resume=resume)
+    [study], subjects = run.studies, run.source.subjects
+    with (
+        closing(Fleet(server, patience.deadline)) as fleet,
         # A device holds the keys of one sum at a time.
-        stack.enter_context(exclusive(server.path / SECRET, "Another study is running. Wait."))
+        exclusive(server.path / SECRET, "Another study is running. Wait."),
+    ):
         fleet.refresh()
         if not fleet.up:
             raise InputError(server.not_up)
-        availability = Availability(fleet, subjects, partial(proposals, study, folder, fleet.cards))
+        propose = partial(proposals, study, run.folder, fleet.cards)
+        availability = Availability(fleet, subjects, propose)
         federation = LiveFederation(fleet, availability, study.design, patience, progress)
         federation.assemble()
-        _check_held_out(made[0], availability, named=bool(stored) or "data.test_subjects" in chosen)
+        named = run.resume or "data.test_subjects" in chosen
+        _check_held_out(study.design.split, availability, named=named)
         if any(greeting.synthetic for greeting in availability.greetings.values()):
-            config = config.replace(origin=origin.replace(synthetic=True))
-        availability.real = not config.origin.synthetic
-
-        stack.enter_context(claimed(folder))
-        if not stored:
-            check_unused(folder)
-        config.write(folder)
-        results = run_studies([study], config, folder, lambda *_: federation, progress)
-        progress.note(_deliver(fleet, subjects, folder))
+            origin = run.config.origin.replace(synthetic=True)
+            run = replace(run, config=run.config.replace(origin=origin))
+        availability.real = not run.config.origin.synthetic
+        results = run.execute(lambda *_: federation, progress)
+        progress.note(_deliver(fleet, subjects, run.folder))
         return results
 
 
@@ -121,8 +145,10 @@ def _check_held_out(split: Split, availability: Availability, *, named: bool) ->
 def _deliver(fleet: Fleet, subjects: list[str], folder: Path) -> str:
     fleet.refresh()
     subjects = [name for name in subjects if name in fleet.cards]
-    parts, waiting = {"model": (folder / MODEL_FILE).read_bytes()}, list(subjects)
-    for name, reply in fleet.ask("evaluate", dict.fromkeys(subjects, parts)).items():
+    model, trained = (folder / MODEL_FILE).read_bytes(), Participants.read(folder).events
+    parts = {name: {"model": model, "trained": bytes([name in trained])} for name in subjects}
+    waiting = list(subjects)
+    for name, reply in fleet.ask("evaluate", parts).items():
         with suppress(ValueError):
             unwrap(reply, "kept")
             waiting.remove(name)

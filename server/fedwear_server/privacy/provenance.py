@@ -10,7 +10,7 @@ from fedwear_server.study.design import Design
 
 
 def _charged(charge: Charge, segments: int) -> Event:
-    """The server records a charge before it knows the device's segments."""
+    """Completes a charge's event, which was recorded before the device gave its segment count."""
     if charge.event.unit == "subject":
         return charge.event
     groups = count_groups(segments, charge.event.sample_rate, charge.group)
@@ -18,13 +18,17 @@ def _charged(charge: Charge, segments: int) -> Event:
 
 
 def provenance(design: Design, state: Checkpoint, *, synthetic: bool) -> Provenance:
+    """Returns who was asked to train a study's model, and the events that each was charged."""
     charges: defaultdict[str, Counter[Charge]] = defaultdict(Counter)
     for charge in state.charges:
         anonymous = charge.replace(cohort=())
         for subject in charge.cohort:
             charges[subject][anonymous] += 1
+    # A checkpoint of format 1 without DP does not record who was asked.
+    recorded = set(charges or dict(state).get("asked") or design.split.train)
+    asked = [subject for subject in design.split.train if subject in recorded]
     subjects = dict(design.inherited)
-    for subject in design.split.train:
+    for subject in asked:
         # A subject whose every answer was lost may still have sent them, from any size of grid.
         segments = state.segments.get(subject, MAX_SEGMENTS)
         own = [
@@ -34,4 +38,12 @@ def provenance(design: Design, state: Checkpoint, *, synthetic: bool) -> Provena
         subjects[subject] = merge([*subjects.get(subject, ()), *own])
     if not design.private:  # Validation subjects have a say in which model is kept.
         subjects = dict.fromkeys(design.split.validation, ()) | subjects
-    return Provenance(synthetic=synthetic, private=design.private, subjects=subjects)
+    earlier = design.initial[1] if design.initial else None
+    return Provenance(
+        synthetic=synthetic,
+        private=design.private,
+        subjects=subjects,
+        asked=len(asked),
+        declarations=earlier.declarations if earlier else (),
+        public_sources=earlier.public_sources if earlier else (),
+    )

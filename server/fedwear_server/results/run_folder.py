@@ -22,7 +22,10 @@ from fedwear_server.study.split import Split
 
 CONFIG_FILE, METRICS_FILE = "config.toml", "metrics.json"
 HISTORY_FILE, REPORT_FILE = "history.csv", "report.html"
+PARTICIPANTS_FILE = "participants.json"
 DEVICES_FOLDER = "devices"  # Of a private simulation: a ledger for each training subject.
+INITIAL_FOLDER = "from"  # A copy of the run that this one started from.
+SHARE_FOLDER = "share"  # The files that name no participant. All others are personal.
 
 
 def versions() -> dict[str, str]:
@@ -30,10 +33,16 @@ def versions() -> dict[str, str]:
 
 
 class Origin(Record):
-    """The `[run]` table of `config.toml`. Under DP the fingerprint covers no recorded value."""
+    """The `[run]` table of `config.toml`. Under DP the fingerprint covers no recorded value.
+
+    `id` is random and `started` is in ISO 8601. A run of the first release has neither.
+    """
 
     format: Literal[1] = 1
+    id: str = ""
+    started: str = ""
     data: str
+    citation: str = ""
     synthetic: bool
     fingerprint: str
     versions: dict[str, str]
@@ -77,7 +86,7 @@ class Metrics(Record):
 
 
 def write_history(folder: Path, histories: Sequence[Sequence[Row]], *, synthetic: bool) -> None:
-    """One history, or one for each fold."""
+    """Writes `history.csv` from one history, or from one for each fold."""
     text = io.StringIO()
     table = csv.writer(text, lineterminator="\n")
     table.writerow([*Row.model_fields, "fold", "synthetic"])
@@ -92,7 +101,7 @@ def fold_folder(folder: Path, index: int) -> Path:
 
 
 def study_folder(folder: Path, index: int, studies: int) -> Path:
-    """Where one of a run's studies keeps its model and checkpoint."""
+    """Returns the folder in which one of a run's studies keeps its model and checkpoint."""
     return fold_folder(folder, index) if studies > 1 else folder
 
 
@@ -106,10 +115,22 @@ def check_unused(folder: Path) -> None:
 
 @contextmanager
 def claimed(folder: Path) -> Iterator[None]:
-    """Makes the folder, for its owner alone since it holds people's scores, and locks it."""
+    """Makes and locks a folder that only its owner may enter, since it holds people's scores."""
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"{folder}: {error.strerror}. Choose another --out.") from error
     with exclusive(folder, f"{folder}: another run is using it. Wait for that one."):
         yield
+
+
+def restrict(folder: Path) -> None:
+    """Makes a run's folder, and each file in it but those to be shared, its owner's alone."""
+    folder.chmod(0o700)
+    for path in folder.iterdir():
+        if path.is_symlink() or path.name == SHARE_FOLDER:
+            continue
+        if path.is_file():
+            path.chmod(0o600)
+        elif path.is_dir():
+            restrict(path)

@@ -15,17 +15,17 @@ from fedwear_client.core.device import Device
 from fedwear_client.core.ledger import Ledger
 from fedwear_client.core.policy import POLICY_FILE, Policy
 from fedwear_common.errors import InputError
+from fedwear_common.learning.model_file import MODEL_FILE
 from fedwear_common.privacy.events import Event
 from fedwear_common.protocol.secure_aggregation.roster import Roster, public_identity
 from fedwear_common.record import Record
 from fedwear_common.storage import write_secret
 from fedwear_common.stored import SECRET_BYTES, read_secret
+from fedwear_server.launch.finishing import SECRET_FILE
 from fedwear_server.results.run_folder import DEVICES_FOLDER
 from fedwear_server.study.checkpoint import CHECKPOINT_FILE
 from fedwear_server.study.design import Design
 from fedwear_simulation.datasets.dataset import Dataset
-
-_SECRET = "secret"
 
 
 class Population(Record):
@@ -39,7 +39,7 @@ class Population(Record):
 
     @classmethod
     def set_up(cls, dataset: Dataset, design: Design, run: Path) -> Self:
-        """Each policy allows exactly this study. Ledgers last for the run and its resumes."""
+        """Gives each device a policy that allows exactly this study, and a ledger for this run."""
         privacy, devices = design.settings.privacy, run / DEVICES_FOLDER
         policy = Policy(
             private=design.private,
@@ -90,21 +90,23 @@ def _identity(secret: bytes, subject: str) -> bytes:
 
 
 def _reopen(devices: Path, design: Design) -> bytes:
-    """The stored secret. A damaged ledger would only silence its device, so each is read first."""
+    """Returns the devices' secret. It first reads each ledger, since damage silences a device."""
     remedy = "Restore it, or start a new run."
     if not devices.exists():
         raise InputError(f"{devices}: the devices' ledgers are gone with this folder. {remedy}")
     for subject in design.split.train:
         Ledger(_ledger_path(devices, subject)).checked(remedy)
-    return read_secret(devices / _SECRET, remedy)
+    if (devices.parent / MODEL_FILE).exists():  # Training is over, and scoring needs no secret.
+        return os.urandom(SECRET_BYTES)
+    return read_secret(devices / SECRET_FILE, remedy)
 
 
 def _enrol(devices: Path, design: Design, policy: Policy, secret: bytes) -> None:
-    """All the ledgers appear at once or not at all. Each starts with what `--from` carries."""
+    """Creates all the ledgers or none. Each starts with the spend that `--from` carries."""
     draft = devices.with_name(f".{devices.name}.part")
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir(mode=0o700)
-    write_secret(draft / _SECRET, secret)
+    write_secret(draft / SECRET_FILE, secret)
     policy.write(draft / POLICY_FILE)
     # Making a ledger waits on the disk, so alike ones are copies. A first charge syncs its file.
     made: dict[tuple[Event, ...], Path] = {}
@@ -118,7 +120,7 @@ def _enrol(devices: Path, design: Design, policy: Policy, secret: bytes) -> None
 
 
 class _Roster(Mapping[str, bytes]):
-    """Keys are derived when asked for, so that a large population costs nothing up front."""
+    """Derives each public key when it is needed, so a large population costs nothing up front."""
 
     def __init__(self, secret: bytes, dataset: Dataset) -> None:
         self._subjects = frozenset(dataset.subjects)
