@@ -5,12 +5,12 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-from fedwear_client.backends.local_data import Load
+from fedwear_client.core.backend import Load
 from fedwear_client.recordings.cache import prepare_subject
 from fedwear_client.recordings.subjects import find_owner
 from fedwear_client.recordings.survey import lowest_rates
 from fedwear_common.errors import InputError
-from fedwear_common.settings.schema import Data
+from fedwear_common.settings.targets import USUAL_RATE
 from fedwear_common.signals.sensors import Preparation
 from fedwear_simulation.datasets.motionsense import MotionSense
 from fedwear_simulation.datasets.synthetic import Synthetic
@@ -27,7 +27,7 @@ class OwnerData:
         if not self.synthetic:
             path = Path(self.location)
             sensors = ("acc",) if MotionSense.find(path) else tuple(lowest_rates(find_owner(path)))
-            self.load(Preparation(sensors=sensors, rate=Data().rate))
+            self.load(Preparation(sensors=sensors, rate=USUAL_RATE))
 
     @classmethod
     def open(cls, data: str, name: str) -> Self:

@@ -37,7 +37,11 @@ def personalize(model: str | Path, data: str | Path, out: str | Path) -> Persona
         raise InputError(f"{folder}: it exists, and is never overwritten. Choose another --out.")
     prepared, _ = prepare_subject(find_owner(Path(data)), network.spec.contract.preparation())
     try:
-        windows = adapt(network, prepared)
+        windows = adapt(
+            network,
+            prepared,
+            next(t for t in network.spec.contract.targets if t.kind == "classification"),
+        )
     except InputError as error:
         raise InputError(f"{data}: {error}") from None
     with claimed(folder):

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict
 
 
 class Record(BaseModel):
-    """Immutable, validated once, and without unknown fields or non-finite numbers."""
+    """A record is immutable and validated, and has no unknown field or non-finite number."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
@@ -21,5 +21,6 @@ class Record(BaseModel):
         return cls.model_validate(msgpack.unpackb(packed))
 
     def replace(self, **changes: object) -> Self:
-        """A copy with some fields changed."""
-        return self.model_copy(update=changes)
+        """Returns a copy with some fields changed, which is validated like any new record."""
+        fields = {name: getattr(self, name) for name in type(self).model_fields}
+        return self.model_validate(fields | changes)

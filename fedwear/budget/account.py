@@ -24,7 +24,7 @@ from fedwear_server.results.run_folder import (
     fold_folder,
     study_folder,
 )
-from fedwear_server.study.checkpoint import CHECKPOINT_FILE
+from fedwear_server.study.history import CHECKPOINT_FILE
 
 
 class Account(Statement):

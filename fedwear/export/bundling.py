@@ -88,7 +88,7 @@ def _graphs(network: Network, task: TaskName) -> dict[Precision, tuple[bytes, Ch
         "int8": quantise(graph, layers, calibration).SerializeToString(),
     }
     # Scores are scaled to about four deviations, or to their stated range.
-    span = 4 / float(network.model.scores.scale) if task == "fatigue" else 1.0
+    span = 4 / float(network.model.score_scaling(task).scale) if task == "fatigue" else 1.0
     return {p: (data, compare(data, checked, expected, span)) for p, data in contents.items()}
 
 

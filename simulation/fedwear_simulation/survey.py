@@ -4,140 +4,182 @@ Labels are looked at only without DP, and only those of training subjects.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+from pydantic import TypeAdapter, ValidationError
 
-from fedwear_client.recordings.prepared import Prepared
+from fedwear_client.recordings.prepared import Labels
 from fedwear_common.errors import InputError
-from fedwear_common.settings.schema import Fatigue, Settings, TaskName
+from fedwear_common.settings.names import short_name
+from fedwear_common.settings.schema import Settings, TargetSettings
+from fedwear_common.settings.targets import (
+    USUAL_RATE,
+    USUAL_WINDOW,
+    public_targets,
+    stated_kind,
+    with_targets,
+)
 from fedwear_common.signals.sensors import SENSORS, Preparation, SensorName
+from fedwear_common.stored import cause
+from fedwear_common.targets.kinds import MAX_CLASSES, Kind, TargetName
+from fedwear_common.targets.presets import ACTIVITY, FATIGUE
 from fedwear_simulation.datasets.dataset import Dataset
 from fedwear_simulation.hosts.pool import cores
 
 _WINDOWS = (0.5, 1.0, 2.0, 4.0, 8.0)  # Seconds.
-_USUAL_WINDOW = 4.0
-_MOST_CLASSES = 200
+_COMMON_RATES = {30.0: USUAL_RATE, 23.75: 25.0, 19.0: 20.0}  # From the slowest that each serves.
 
 
 def read_everyone(dataset: Dataset, subjects: Sequence[str], preparation: Preparation) -> None:
-    """So that a bad file stops the run at once, with its name, instead of silencing a device."""
+    """Loads each subject, so that a bad file stops the run at once, with its name."""
     if not dataset.synthetic:
         with ThreadPoolExecutor(cores()) as threads:
             list(threads.map(lambda name: len(dataset.load(name, preparation).signal), subjects))
 
 
 def fill_in(settings: Settings, dataset: Dataset, train: Sequence[str]) -> Settings:
-    data, usual = settings.data, dataset.protocols
-    sensors = _sensors(data.sensors or usual.sensors, dataset, train)
-    classes, window = data.classes or usual.classes, data.window or usual.window_seconds
-    scale = settings.fatigue.range or usual.fatigue_range
-    found: dict[TaskName, object] = {
-        "activity": classes,
-        "fatigue": scale or settings.fatigue.cutoff is not None,
-    }
-
-    if settings.privacy.epsilon:
-        if settings.privacy.unit == "segment" and data.tasks is None and classes:
-            found["fatigue"] = False
-        _require_public(data.tasks, found, window)
-        window = window or _USUAL_WINDOW
-    elif not usual.classes:
-        preparation = Preparation(sensors=sensors, rate=data.rate)
-        read_everyone(dataset, train, preparation)
-        lengths: defaultdict[str, list[float]] = defaultdict(list)
-        scores: set[float] = set()
-        for subject in train:
-            prepared = dataset.load(subject, preparation)
-            scores.update(np.unique(prepared.fatigue.value).tolist())
-            _note_lengths(prepared, data.rate, lengths)
-        found["fatigue"] = scores
-        if scores and (data.tasks is None or "fatigue" in data.tasks):
-            _check_scores(min(scores), max(scores), settings.fatigue, dataset.location)
-        if not classes and len(lengths) > _MOST_CLASSES:
-            raise InputError(
-                f"{dataset.location}: it has {len(lengths)} activities, and the limit is "
-                f"{_MOST_CLASSES}. Check the label column, or set data.classes."
-            )
-        found["activity"] = classes = classes or tuple(sorted(lengths))
-        window = window or _window([lengths[name] for name in classes if name in lengths])
-
-    tasks = tuple(task for task in found if found[task]) if data.tasks is None else data.tasks
-    if missing := [task for task in tasks if not found[task]]:
-        raise InputError(
-            f"{dataset.location}: no training subject has {missing[0]} labels. Add them, "
-            "or change data.tasks."
-        )
-    return settings.replace(
-        data=data.replace(
-            source=dataset.location,
-            sensors=sensors,
-            tasks=tasks,
-            classes=classes or None,
-            window=window,
-        ),
-        fatigue=settings.fatigue.replace(range=scale),
+    """Returns the settings with their sensors, rate, window and targets."""
+    data, usual, rates = settings.data, dataset.protocols, dataset.layout(train).rates
+    needed = settings.model.sensors or ()
+    sensors = _sensors(data.sensors or (*(usual.sensors or rates), *needed), rates, dataset)
+    data = data.replace(
+        source=dataset.location,
+        sensors=sensors,
+        rate=data.rate or _rate([rates[name] for name in sensors if _is_motion(name)]),
+        window=data.window or usual.window_seconds,
     )
+    supplied = {}
+    if usual.classes:
+        supplied[ACTIVITY] = TargetSettings(classes=usual.classes)
+    if usual.fatigue_range:
+        supplied[FATIGUE] = TargetSettings(range=usual.fatigue_range)
+    targets = settings.targets | {n: _over(own, settings.target(n)) for n, own in supplied.items()}
+    settings = settings.replace(data=data, targets=targets)
+    if settings.privacy.epsilon:
+        return public_targets(settings, "Under DP, settings may not be read from the data.")
+    if supplied and set(data.tasks or targets) <= supplied.keys():
+        return public_targets(settings, f"{dataset.name} does not say it all.")
+    return _from_labels(settings, dataset, train)
+
+
+def _over(supplied: TargetSettings, own: TargetSettings) -> TargetSettings:
+    """Lays a user's settings over those of a data set, whose display names follow the classes."""
+    if own.classes and supplied.classes and supplied.display:
+        shown = dict(zip(map(str.casefold, supplied.classes), supplied.display, strict=True))
+        supplied = supplied.replace(display=[shown.get(c.casefold(), c) for c in own.classes])
+    return supplied.replace(**own.model_dump(exclude_none=True))
+
+
+def _is_motion(sensor: SensorName) -> bool:
+    return SENSORS[sensor].features in ("acceleration", "rotation")
+
+
+def _rate(recorded: Sequence[float]) -> float:
+    """Chooses the study's rate from those of the motion sensors, which are public."""
+    slowest = min(recorded, default=USUAL_RATE)
+    common = (rate for least, rate in _COMMON_RATES.items() if slowest >= least)
+    return next(common, max(10, round(slowest)))
 
 
 def _sensors(
-    named: Sequence[SensorName] | None, dataset: Dataset, train: Sequence[str]
+    named: Sequence[SensorName], present: Mapping[SensorName, float], dataset: Dataset
 ) -> tuple[SensorName, ...]:
-    present = dataset.layout(train).rates
-    if absent := [name for name in named or () if name not in present]:
+    if absent := [name for name in named if name not in present]:
         raise InputError(
             f"{dataset.location}: no training subject has the sensor {absent[0]}. "
             f"Choose among: {', '.join(present)}."
         )
-    return tuple(name for name in SENSORS if name in (named or present))
+    return tuple(name for name in SENSORS if name in named)
 
 
-def _require_public(
-    tasks: Sequence[TaskName] | None, found: dict[TaskName, object], window: float | None
-) -> None:
-    """Only activities need a window to be chosen: it has to fit inside the briefest."""
-    needs: dict[TaskName, dict[str, object]] = {
-        "activity": {"data.classes=walk,sit,...": found["activity"], "data.window=SECONDS": window},
-        "fatigue": {'"fatigue.range=[0,10]"': found["fatigue"]},
-    }
-    undecided = tasks is None and not any(found.values())
-    if tasks is None:
-        tasks = [task for task in found if found[task] or undecided]
-    remedies = [
-        f"For {task}, add --set {' --set '.join(missing)}."
-        for task in tasks
-        if (missing := [setting for setting, given in needs[task].items() if not given])
-    ]
-    if undecided:
-        remedies.append("To pretrain without labels, add --set data.tasks=none.")
-    if remedies:
-        raise InputError(f"Under DP, settings may not be read from the data. {' '.join(remedies)}")
+def _from_labels(settings: Settings, dataset: Dataset, train: Sequence[str]) -> Settings:
+    data = settings.data
+    assert data.rate
+
+    def read(kinds: Mapping[str, Kind | None] | None) -> dict[str, list[Labels]]:
+        assert data.sensors and data.rate
+        wanted = None if kinds is None else tuple(kinds.items())
+        preparation = Preparation(sensors=data.sensors, rate=data.rate, targets=wanted)
+        read_everyone(dataset, train, preparation)
+        found: defaultdict[str, list[Labels]] = defaultdict(list)
+        for subject in train:
+            for name, labels in dataset.load(subject, preparation).labels.items():
+                found[name] += [labels] if len(labels.value) else []
+        return {name: own for name, own in found.items() if own}
+
+    names = data.tasks
+    if names is None:
+        names = tuple(dict.fromkeys([*read(None), *settings.targets]))
+    kinds = {_named(name, dataset): stated_kind(name, settings.target(name)) for name in names}
+    found = read(kinds)
+    textual = [n for n in found if not kinds[n] and any(own.classes for own in found[n])]
+    if any(own.classes is None for name in textual for own in found[name]):
+        found = read(kinds | dict.fromkeys(textual, "classification"))  # Some wrote only numbers.
+    targets, bouts = {}, []
+    for name in names:
+        own = settings.target(name)
+        if name not in found:
+            raise InputError(
+                f"{dataset.location}: no training subject has {name} labels. Add them, "
+                "or change data.tasks."
+            )
+        if found[name][0].classes is None:
+            _check_scores(name, found[name], own, dataset.location)
+            targets[name] = own.replace(kind="regression")
+        else:
+            classes, seconds = _classes(name, found[name], own, data.rate, dataset.location)
+            targets[name] = own.replace(kind="classification", classes=classes)
+            bouts.append(own.window or seconds)
+    # The longest window that fits in a typical bout of the briefest class.
+    fitting = (window for window in _WINDOWS if window <= min(bouts, default=USUAL_WINDOW))
+    window = data.window or max(fitting, default=_WINDOWS[0])
+    return with_targets(settings.replace(data=data.replace(window=window)), targets)
 
 
-def _check_scores(low: float, high: float, fatigue: Fatigue, location: str) -> None:
-    """Each of these would train, and then report a score that means nothing."""
-    said = f"{location}: the training subjects' fatigue scores run from {low:g} to {high:g}"
+def _named(name: str, dataset: Dataset) -> str:
+    try:
+        return TypeAdapter(TargetName).validate_python(name)
+    except ValidationError as error:
+        raise InputError(
+            f"{dataset.location}: {name!r:.60} cannot name a target ({cause(error)}). Rename its "
+            "label file, or name the targets in data.tasks."
+        ) from None
+
+
+def _classes(
+    name: str, found: Sequence[Labels], own: TargetSettings, rate: float, location: str
+) -> tuple[tuple[str, ...], float]:
+    """Returns a target's classes, and the seconds of a typical bout of the briefest."""
+    bouts: defaultdict[str, list[float]] = defaultdict(list)
+    spellings: dict[str, str] = {}
+    for labels in found:
+        assert labels.classes
+        seconds = ((labels.stop - labels.first) / rate).tolist()
+        for index, length in zip(labels.value.astype(int).tolist(), seconds, strict=True):
+            label = labels.classes[index]
+            bouts[spellings.setdefault(label.casefold(), label).casefold()].append(length)
+    if not own.classes and len(bouts) > MAX_CLASSES:
+        raise InputError(
+            f"{location}: {name} has {len(bouts)} classes, and the limit is {MAX_CLASSES}. "
+            f"Check the label column, or set {short_name(f'targets.{name}.classes')}."
+        )
+    classes = own.classes or tuple(sorted(spellings.values()))
+    typical = [float(np.median(bouts[c.casefold()])) for c in classes if c.casefold() in bouts]
+    return classes, min(typical, default=USUAL_WINDOW)
+
+
+def _check_scores(name: str, found: Sequence[Labels], own: TargetSettings, location: str) -> None:
+    """Refuses scores on which a study would train, and then report a figure that means nothing."""
+    low, high = min(each.value.min() for each in found), max(each.value.max() for each in found)
+    said = f"{location}: the training subjects' {name} scores run from {low:g} to {high:g}"
+    cutoff, limits = (short_name(f"targets.{name}.{key}") for key in ("cutoff", "range"))
     if low == high:
         raise InputError(
             f"{said}, so there is nothing to learn. Check the labels, or set data.tasks without it."
         )
-    if fatigue.cutoff is not None and not low < fatigue.cutoff <= high:
-        raise InputError(f"{said}, all on one side of fatigue.cutoff. Choose one between them.")
-    if fatigue.range and not fatigue.range[0] <= low < high <= fatigue.range[1]:
-        raise InputError(f"{said}, beyond fatigue.range. Correct the labels or the range.")
-
-
-def _note_lengths(prepared: Prepared, rate: float, lengths: defaultdict[str, list[float]]) -> None:
-    spans = prepared.activity
-    seconds = (spans.stop - spans.first) / rate
-    for index, length in zip(spans.value.astype(int).tolist(), seconds.tolist(), strict=True):
-        lengths[prepared.classes[index]].append(length)
-
-
-def _window(lengths: Sequence[Sequence[float]]) -> float:
-    """The longest window that fits in a typical stretch of the briefest activity."""
-    if not lengths:
-        return _USUAL_WINDOW
-    briefest = min(float(np.median(seconds)) for seconds in lengths)
-    return max((window for window in _WINDOWS if window <= briefest), default=_WINDOWS[0])
+    if own.cutoff is not None and not low < own.cutoff <= high:
+        raise InputError(f"{said}, all on one side of {cutoff}. Choose one between them.")
+    if own.range and not own.range[0] <= low < high <= own.range[1]:
+        raise InputError(f"{said}, beyond {limits}. Correct the labels or the range.")

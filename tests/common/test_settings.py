@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedwear_common.errors import InputError
-from fedwear_common.settings.layers import dotted, parse_assignment, read_layer, resolve
+from fedwear_common.settings.layers import parse_assignment, read_layer, resolve
+from fedwear_common.settings.names import dotted
 from fedwear_common.settings.options import chosen_settings
 from fedwear_common.settings.recipes import RECIPES
 from fedwear_common.settings.schema import Settings

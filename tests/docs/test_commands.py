@@ -15,7 +15,7 @@ from typer.main import get_command
 
 from docs.manual import GUIDES, ROOT, blocks, commands, spans
 from fedwear.cli import app
-from fedwear_common.settings.layers import dotted
+from fedwear_common.settings.names import dotted
 from fedwear_common.settings.schema import Settings
 
 CHECKED = [*GUIDES, "docs/benchmarks.md", "docs/secure-sum.md"]

@@ -6,19 +6,22 @@ from uuid import uuid4
 import numpy as np
 import torch
 
+from fedwear_client.backends.pytorch.backend import TorchBackend
 from fedwear_client.core.admission import Order
 from fedwear_client.core.device import Device
 from fedwear_client.core.ledger import Ledger
 from fedwear_client.core.policy import Policy
-from fedwear_client.recordings.prepared import Prepared, Spans
+from fedwear_client.recordings.prepared import Labels, Prepared, Spans
+from fedwear_common.learning.dimensions import dimension
 from fedwear_common.learning.model import Model
-from fedwear_common.learning.spec import Contract, FatigueContract, ModelSpec
+from fedwear_common.learning.spec import Contract, ModelSpec
 from fedwear_common.privacy.mechanism import Noise
 from fedwear_common.protocol.instruction import Instruction
 from fedwear_common.protocol.messages import Request
 from fedwear_common.protocol.secure_aggregation.roster import new_identity, public_identity
 from fedwear_common.protocol.tasks import Gradient, LossSpec
 from fedwear_common.settings.schema import Architecture
+from fedwear_common.targets.kinds import Classification, Regression
 from fedwear_server.aggregation.federation import Federation
 from fedwear_server.study.progress import Silent
 from fedwear_simulation.hosts.exchange import LocalLink
@@ -26,9 +29,9 @@ from fedwear_simulation.hosts.inline import host
 from fedwear_simulation.simulation import Simulation
 
 ROWS, CLASSES = 50, ("sit", "walk", "run")
-LINEAR = Gradient(goal=LossSpec(parts=("activity",)))
-FINETUNE = Gradient(goal=LossSpec(parts=("encoder", "activity")))
-PRETRAIN = Gradient(goal=LossSpec(objective="simclr", parts=("encoder", "projection")))
+LINEAR = Gradient(loss=LossSpec(targets=("activity",)))
+FINETUNE = Gradient(loss=LossSpec(targets=("activity",), encoder=True))
+PRETRAIN = Gradient(loss=LossSpec(objective="simclr", encoder=True))
 OPEN = Policy(private=False, require_masks=False, smallest_cohort=1, colluders=0)
 
 
@@ -42,21 +45,23 @@ def recorded(windows, labels=None):
     """Each window is a segment, with an activity and a fatigue score unless its label is -1."""
     labels = np.zeros(len(windows)) if labels is None else np.asarray(labels, float)
     first, kept = np.arange(len(windows)) * ROWS, labels >= 0
-    spans = Spans(first[kept], first[kept] + ROWS, labels[kept])
+    spans = first[kept], first[kept] + ROWS, labels[kept]
+    both = {"activity": Labels(*spans, CLASSES), "fatigue": Labels(*spans)}
     stretches = Spans(first, first + ROWS, np.zeros(len(first)))
-    return lambda _: Prepared(windows.reshape(-1, 3), stretches, spans, CLASSES, spans)
+    return lambda _: Prepared(windows.reshape(-1, 3), stretches, both)
 
 
 @lru_cache
 def model(encoder="strided", rate=50):
-    fatigue = FatigueContract(window=ROWS, range=(0, 2))
+    activity = Classification(name="activity", window=ROWS, hop=ROWS, classes=CLASSES)
+    fatigue = Regression(name="fatigue", window=ROWS, hop=ROWS, range=(0, 2))
     contract = Contract(
-        sensors=("acc",), rate=rate, window=ROWS, hop=ROWS, classes=CLASSES, fatigue=fatigue
+        sensors=("acc",), rate=rate, window=ROWS, hop=ROWS, targets=(activity, fatigue)
     )
     made = Model.initial(
         ModelSpec(contract=contract, architecture=Architecture(encoder=encoder)), 0
     )
-    for weight in made.trainable(["activity", "fatigue"]):
+    for weight in made.head_list.parameters():
         torch.nn.init.normal_(weight, std=0.02, generator=torch.Generator().manual_seed(0))
     return made
 
@@ -71,6 +76,7 @@ def asking(task=LINEAR, unit="subject", *, on=None, cohort=("a",), **noise):
         spec=on.spec,
         weights=on.weights(),
         task=task,
+        dimension=dimension(task, on),
         noise=Noise(unit=unit, **noise),
     )
 
@@ -81,7 +87,9 @@ def mechanism(instruction):
 
 def device(folder, load=None, policy=OPEN):
     ledger = Ledger.create(folder / f"{uuid4().hex}.sqlite")
-    return Device("a", load or recorded(alike(4)), policy, ledger, bytes(32), {})
+    return Device(
+        "a", TorchBackend("a", load or recorded(alike(4)), bytes(32)), policy, ledger, bytes(32), {}
+    )
 
 
 def answer(device, instruction):
@@ -107,7 +115,14 @@ class Fleet:
         self.roster = {name: public_identity(key) for name, key in identities.items()}
         load = load or recorded(alike(0))
         self.devices = {
-            name: Device(name, load, policy, Ledger.create(folder / name), key, dict(self.roster))
+            name: Device(
+                name,
+                TorchBackend(name, load, key),
+                policy,
+                Ledger.create(folder / name),
+                key,
+                dict(self.roster),
+            )
             for name, key in identities.items()
         }
         self.cohort, self.silent, self.states, self.heard = tuple(identities), (), {}, []

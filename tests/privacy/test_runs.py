@@ -11,7 +11,7 @@ from fedwear_common.errors import InputError, StudyError
 from fedwear_common.learning.model_file import load_model
 from fedwear_common.privacy.mechanism import MAX_SEGMENTS
 from fedwear_server.privacy.statement import Statement
-from fedwear_server.study.checkpoint import CHECKPOINT_FILE
+from fedwear_server.study.history import CHECKPOINT_FILE
 from fedwear_simulation.hosts.inline import host
 from privacy import rig
 

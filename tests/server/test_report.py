@@ -18,7 +18,7 @@ from fedwear_server.reports.summary import summary
 from fedwear_server.results.results import Results
 from fedwear_server.results.run_folder import Config, Origin
 from fedwear_server.results.scores import Confusion, Errors, Tallies
-from fedwear_server.study.checkpoint import Charge, Row
+from fedwear_server.study.history import Charge, Row
 from fedwear_server.study.split import Split
 from fedwear_server.study.study import Outcome
 

@@ -10,7 +10,7 @@ import pytest
 
 from fedwear_server.reports.pace import Pace
 from fedwear_server.reports.terminal import TerminalProgress
-from fedwear_server.study.checkpoint import Row
+from fedwear_server.study.history import Row
 from fedwear_server.study.progress import Phase
 
 PHASES = [Phase("statistics", 1, 0.2), Phase("pretrain", 20, 2), Phase("finetune", 20, 1)]

@@ -3,14 +3,11 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
 
 import numpy as np
 
-from fedwear_client.backends.local_data import Load, LocalData, seeded
-from fedwear_client.backends.pytorch.context import TaskContext, Units
-from fedwear_client.backends.pytorch.table import units
 from fedwear_client.core.admission import Order
+from fedwear_client.core.backend import Backend, Units
 from fedwear_client.core.ledger import Ledger
 from fedwear_client.core.policy import Policy
 from fedwear_client.core.release import release
@@ -31,7 +28,7 @@ class Device:
     """
 
     subject: str
-    load: Load
+    backend: Backend
     policy: Policy
     ledger: Ledger
     identity: bytes
@@ -67,27 +64,21 @@ class Device:
         if wanted and self.ledger.count_plain(own_score=True) + wanted > most:
             raise Refusal("budget", f"it would take the shared scores past most_scores = {most}")
 
-    @cached_property
-    def _local_data(self) -> LocalData:
-        return LocalData(self.subject, self.load, self.identity)
-
     def _contribute(self, order: Order, masker: Masker) -> Response:
         instruction, mechanism = order.instruction, order.mechanism
         log.info("Asked for %s in the stage %r.", instruction.task.kind, instruction.stage)
         self.policy.admit(instruction)
+        self.backend.check(instruction)
         mask = None
         if instruction.disclosure == "masked":
             mask = masker.take_mask(instruction.cohort, order.digest)
-        examples = partial(self._local_data.examples, instruction)
 
         if instruction.noise is None:
             own_score = instruction.disclosure == "individual"
             if self.counts_plain:
                 self.check_scores(int(own_score))
                 self.ledger.note_plain(own_score=own_score)
-            rng = seeded(self.subject, instruction.seed, instruction.draw)
-            context = TaskContext(order.model(), mechanism, examples, rng)
-            vector = release(units(instruction.task, context), mechanism, mask)
+            vector = release(self.backend.compute(instruction), mechanism, mask)
             if own_score:
                 return Response(individual={self.subject: vector})
             return Response(total=vector)
@@ -97,13 +88,11 @@ class Device:
         event = event.on_clock(instruction.spec.contract)
         budget = self.policy.epsilon if self.policy.private else np.inf
         self.ledger.charge(event, self.policy.guarantee, budget, instruction.noise.planned_steps)
-        # With no seed, numpy takes one from the operating system.
-        context = TaskContext(order.model(), mechanism, examples, np.random.default_rng())
         nothing: Units = iter(())
         try:
             usable = segments or not mechanism.by_segment
             vector = release(
-                units(instruction.task, context) if usable else nothing, mechanism, mask
+                self.backend.compute(instruction) if usable else nothing, mechanism, mask
             )
         except Exception:
             # Whether computing fails may depend on the data, so it must not show.
@@ -115,7 +104,7 @@ class Device:
     def _count_segments(self, order: Order) -> int:
         """Public: it follows from when the subject recorded."""
         try:
-            segments = len(self._local_data.examples(order.instruction, "activity").windows)
+            segments = self.backend.count_segments(order.instruction)
         except InputError:
             log.exception("%s has no readable recording", self.subject)
             return 0

@@ -10,7 +10,7 @@ from fedwear_common.errors import Refusal
 from fedwear_common.privacy.accounting import Guarantee
 from fedwear_common.protocol.instruction import Instruction
 from fedwear_common.protocol.secure_aggregation.roster import MIN_COHORT
-from fedwear_common.protocol.tasks import Evaluate, Gradient, Moments
+from fedwear_common.protocol.tasks import Evaluate
 from fedwear_common.record import Record
 from fedwear_common.settings.schema import Positive, Trust, Unit
 from fedwear_common.signals.sensors import SENSORS, SensorName
@@ -78,13 +78,5 @@ class Policy(Record):
             return
         if shares_noise and noise.colluders < self.colluders:
             raise Refusal("policy", f"the policy allows for {self.colluders} colluding devices")
-        if noise.unit == "segment" and not _separates_segments(instruction):
-            raise Refusal("policy", "this task does not keep segments apart")
-
-
-def _separates_segments(instruction: Instruction) -> bool:
-    """Whether the task yields one vector for each segment or group, from that segment alone."""
-    task = instruction.task
-    if isinstance(task, Moments):
-        return task.of in ("channels", "activity")
-    return isinstance(task, Gradient) and "fatigue" not in task.goal.parts
+        if not task.is_private(noise.unit, instruction.spec.contract):
+            raise Refusal("policy", "no private study asks for this task under this unit")

@@ -4,11 +4,9 @@ from collections.abc import Callable, Sequence
 from functools import cache
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
-from fedwear_client.backends.pytorch.context import Units
+from fedwear_client.core.backend import Units
 from fedwear_common.errors import Refusal
 from fedwear_common.privacy.mechanism import Mechanism
 from fedwear_common.privacy.randomness import Stream
@@ -25,35 +23,34 @@ def _piece(width: int) -> int:
     return next(size for size in range(_NORM_COLUMNS, 0, -1) if width % size == 0)
 
 
-def _norms(blocks: Sequence[Tensor]) -> Tensor:
-    pieces = (block.unflatten(1, (-1, _piece(block.shape[1]))) for block in blocks)
-    lengths = torch.cat([torch.linalg.vector_norm(piece, dim=2) for piece in pieces], 1)
-    norms: Tensor = torch.linalg.vector_norm(lengths.double(), dim=1)
-    return norms
+def _norms(blocks: Sequence[NDArray[np.floating]]) -> NDArray[np.float64]:
+    pieces = (block.reshape(len(block), -1, _piece(block.shape[1])) for block in blocks)
+    squares = [np.einsum("upc,upc->up", piece, piece) for piece in pieces]
+    return np.asarray(np.sqrt(np.concatenate(squares, 1).sum(1, np.float64)))
 
 
-@torch.no_grad()
+@np.errstate(all="ignore")
 def clipped_sum(units: Units, mechanism: Mechanism) -> NDArray[np.int64]:
     """The units' vectors, each of norm at most `mechanism.bound`, added up on the integer grid.
 
     Under DP this is total: a unit that is not finite counts as zero. Without DP nothing is cut
     silently, so such a unit is refused.
     """
-    total, count, bounded = torch.zeros(mechanism.dimension, dtype=torch.float64), 0, True
+    total, count, bounded = np.zeros(mechanism.dimension), 0, True
     for blocks in units:
         norms = _norms(blocks)
         bounded &= bool((norms <= mechanism.bound).all())
-        if not (finite := norms.isfinite()).all():
+        if not (finite := np.isfinite(norms)).all():
             blocks, norms = [block[finite] for block in blocks], norms[finite]
-        factors = (mechanism.bound / norms).clamp(max=1)
-        total += torch.cat([factors.to(block) @ block for block in blocks]).cpu()
+        factors = (mechanism.bound / norms).clip(max=1)
+        total += np.concatenate([factors.astype(block.dtype) @ block for block in blocks])
         count += len(norms)
     # Only now: `units` holds torch's gradient mode until it is exhausted.
     if mechanism.noise is None and not bounded:
         raise Refusal("not_finite", "the result is not finite, or too large to add up")
     if count > 1 and not mechanism.by_segment:
         raise ValueError("a subject is one unit")
-    return (total / mechanism.grid).round().long().numpy()
+    return (total / mechanism.grid).round().astype(np.int64)
 
 
 def release(units: Units, mechanism: Mechanism, mask: Mask | None) -> bytes:

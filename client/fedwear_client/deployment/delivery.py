@@ -1,15 +1,12 @@
 """A finished study's model, kept on the device and scored there for its owner."""
 
 import logging
-from functools import partial
 
-import numpy as np
-
-from fedwear_client.backends.local_data import LocalData
-from fedwear_client.backends.pytorch.context import TaskContext
+from fedwear_client.backends.pytorch.backend import TorchBackend
 from fedwear_client.backends.pytorch.evaluation import own_scores
 from fedwear_client.core.device import Device
 from fedwear_client.deployment.folder import DeviceFolder, OwnScores
+from fedwear_common.learning.dimensions import dimension
 from fedwear_common.learning.model_file import load_model
 from fedwear_common.protocol.instruction import Instruction
 from fedwear_common.protocol.tasks import Evaluate
@@ -28,14 +25,19 @@ def keep_model(device: Device, folder: DeviceFolder, content: bytes, *, trained:
     finally:
         draft.unlink(missing_ok=True)
     log.info("The study's model is in %s.", folder.model)
-    local_data, tasks = LocalData(device.subject, device.load, device.identity), {}
+    backend, tasks = TorchBackend(device.subject, device.backend.load, device.identity), {}
     try:
         for name in model.spec.contract.tasks:
-            task = Evaluate(of=name)
-            own = Instruction(stage="", cohort=(), spec=model.spec, weights=b"", task=task)
-            examples = partial(local_data.examples, own)
-            context = TaskContext(model, own.mechanism(model), examples, np.random.default_rng())
-            tasks[name] = own_scores(task, context)
+            task = Evaluate(target=name)
+            own = Instruction(
+                stage="",
+                cohort=(),
+                spec=model.spec,
+                weights=model.weights(),
+                task=task,
+                dimension=dimension(task, model),
+            )
+            tasks[name] = own_scores(name, backend.context(own))
         OwnScores(trained_on_it=trained, tasks=tasks).write(folder.scores)
     except Exception:  # Whether scoring fails may depend on the data, so it must not show.
         log.exception("The model could not be scored.")

@@ -9,7 +9,8 @@ from typing import Self
 
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from fedwear_client.backends.local_data import Load
+from fedwear_client.backends.pytorch.backend import TorchBackend
+from fedwear_client.core.backend import Load
 from fedwear_client.core.device import Device
 from fedwear_client.core.ledger import LEDGER_FILE, Ledger
 from fedwear_client.core.policy import POLICY_FILE, Policy
@@ -131,7 +132,15 @@ class DeviceFolder:
         approved = consent.invitation.roster if consent.invitation else {}
         roster = {name: bytes.fromhex(public) for name, public in approved.items()}
         name, identity = self.card().name, self.keys()[1]
-        return Device(name, load, consent.policy, self.ledger, identity, roster, counts_plain=True)
+        return Device(
+            name,
+            TorchBackend(name, load, identity),
+            consent.policy,
+            self.ledger,
+            identity,
+            roster,
+            counts_plain=True,
+        )
 
     def withdraw(self) -> None:
         """For good: the keys go. The ledger stays, as the record of what was spent."""

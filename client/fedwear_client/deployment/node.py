@@ -9,7 +9,7 @@ from math import inf
 import torch
 from flwr.app import Context, RecordDict
 
-from fedwear_client.backends.local_data import Load
+from fedwear_client.core.backend import Load
 from fedwear_client.deployment.client_app import client_app, reply_to
 from fedwear_client.deployment.folder import DeviceFolder
 from fedwear_common.errors import InputError

@@ -48,7 +48,7 @@ def _warm_up(device: Device, instruction: Instruction) -> None:
     segments = instruction.noise is not None and instruction.noise.unit == "segment"
     contract = instruction.spec.contract
     try:
-        labelled = device.load(contract.preparation(segments=segments)).classes
+        labelled = device.backend.load(contract.preparation(segments=segments)).classes
         # Only the owner hears of it: declining would tell the server what they have labelled.
         if contract.classes and (unused := sorted(set(labelled) - set(contract.classes))):
             log.warning(

@@ -1,15 +1,12 @@
 """Windows over a subject's signal. They are row numbers until a batch is taken."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedwear_client.recordings.prepared import Prepared, Spans
-
-if TYPE_CHECKING:
-    from torch import Tensor
+from fedwear_client.recordings.prepared import Labels, Prepared, Spans
 
 Indices = NDArray[np.int64]
 UNLABELLED = -1
@@ -24,7 +21,7 @@ class Windows:
 
     @classmethod
     def cut(cls, prepared: Prepared, length: int, hop: int) -> Self:
-        """No window crosses a gap or a recording. Labels play no part."""
+        """Lays out windows that cross no gap and no recording. Labels play no part."""
         stretches = prepared.stretches
         counts = ((stretches.stop - stretches.first - length) // hop + 1).clip(min=0)
         stretch = np.repeat(np.arange(len(counts)), counts)
@@ -35,38 +32,37 @@ class Windows:
         return len(self.first)
 
     def rows(self, indices: Indices) -> NDArray[np.float32]:
-        """(windows, time, channels)."""
+        """Returns these windows' samples, (windows, time, channels)."""
         signal = np.asarray(self.prepared.signal)
         if not len(indices):
             return np.zeros((0, self.length, signal.shape[1]), np.float32)
         every = np.lib.stride_tricks.sliding_window_view(signal, (self.length, signal.shape[1]))
         return np.asarray(every[self.first[indices], 0])
 
-    def take(self, indices: Indices) -> "Tensor":
-        import torch  # A bundle shares this module, and runs without torch.
-
-        return torch.from_numpy(self.rows(indices))
-
     def nearby(self, indices: Indices, reach: int, rng: np.random.Generator) -> Indices:
-        """For each window, one at most `reach` hops away, or itself if a gap lies between."""
+        """Draws for each window one at most `reach` hops away, or itself if a gap lies between."""
         drawn = (indices + rng.integers(-reach, reach + 1, len(indices))).clip(0, len(self) - 1)
         return np.where(self.stretch[drawn] == self.stretch[indices], drawn, indices)
 
     def seconds(self, rate: float) -> NDArray[np.float64]:
-        """When each window starts, from the start of its recording."""
+        """Returns when each window starts, from the start of its recording."""
         stretches = self.prepared.stretches
         offset = self.first - stretches.first[self.stretch]
         return np.asarray(stretches.value[self.stretch] + offset / rate)
 
-    def activities(self, classes: tuple[str, ...]) -> Indices:
-        """The class that covers most of each window, where over half of it is labelled.
+    def classes(self, target: str, classes: tuple[str, ...]) -> Indices:
+        """Returns the class that covers most of each window, where over half of it is labelled.
 
-        An activity that is not in `classes` is `len(classes)`.
+        Names match without regard to case. A class that is not in `classes` is `len(classes)`.
         """
-        spans = self.prepared.activity
-        known = {name: index for index, name in enumerate(classes)}
-        names = np.array([known.get(name, len(classes)) for name in self.prepared.classes], int)
-        of_span = names[spans.value.astype(int)]
+        spans = self.prepared.labels.get(target) or Labels.empty()
+        folded = {name.strip().casefold(): index for index, name in enumerate(classes)}
+        exact = {name: index for index, name in enumerate(classes)}
+        places = [
+            exact.get(name, folded.get(name.strip().casefold(), len(classes)))
+            for name in spans.classes or ()
+        ]
+        of_span = np.array(places, int)[spans.value.astype(int)]
         best, most = np.full(len(self), UNLABELLED), np.zeros(len(self))
         for index in np.unique(of_span):
             rows = self._overlap(spans, of_span == index)
@@ -74,9 +70,9 @@ class Windows:
             most = np.maximum(most, rows)
         return np.where(self._mostly(spans), best, UNLABELLED)
 
-    def scores(self) -> NDArray[np.float64]:
-        """The mean fatigue score of each window, or NaN unless over half of it is labelled."""
-        spans = self.prepared.fatigue
+    def scores(self, target: str) -> NDArray[np.float64]:
+        """Returns the mean score of each window, or NaN unless over half of it is labelled."""
+        spans = self.prepared.labels.get(target) or Labels.empty()
         rows = self._overlap(spans, np.ones(len(spans.value))).clip(min=1)
         mean = (self._overlap(spans, spans.value) / rows).round(6)
         return np.where(self._mostly(spans), mean, np.nan)
@@ -85,7 +81,7 @@ class Windows:
         return 2 * self._overlap(spans, np.ones(len(spans.value))) > self.length
 
     def _overlap(self, spans: Spans, weights: NDArray[np.generic]) -> NDArray[np.float64]:
-        """For each window, the sum over its rows of the weight of the span that covers the row."""
+        """Sums, over each window's rows, the weight of the span that covers the row."""
         if not len(weights):
             return np.zeros(len(self))
         weight, sizes = weights.astype(float), spans.stop - spans.first

@@ -1,4 +1,4 @@
-"""Encoders: (windows, time, channels) to (windows, width).
+"""Encoders map (windows, time, channels) to (windows, width).
 
 None has BatchNorm, so a window's embedding never depends on its batch.
 """
@@ -13,7 +13,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fedwear_common.learning.convolution import Depthwise, TimeConv, as_image, as_signal
-from fedwear_common.settings.schema import EncoderName, Inputs
+from fedwear_common.learning.plugin_encoder import build_plugin
+from fedwear_common.plugins import Registry
+from fedwear_common.settings.schema import Inputs
 from fedwear_common.signals import motion
 from fedwear_common.signals.sensors import SENSORS, SensorName, channel_count, columns
 
@@ -43,7 +45,7 @@ class Dropout(nn.Dropout):
 
 
 class Normalise(nn.Module):
-    """Each window over all its steps and channels."""
+    """Normalises each window over all its steps and channels."""
 
     def forward(self, signal: Tensor) -> Tensor:
         return functional.layer_norm(signal, signal.shape[1:])
@@ -132,15 +134,21 @@ def _pooled(channels: int) -> list[nn.Module]:
 
 
 class Nothing(nn.Module):
-    """For a model on fixed features alone."""
+    """Stands in for the encoder of a model on fixed features alone."""
 
     def forward(self, windows: Tensor) -> Tensor:
-        return windows.new_zeros(len(windows), 0)
+        return windows.new_zeros(windows.shape[0], 0)
 
 
 @dataclass(frozen=True)
-class EncoderKind:
-    """`stride` is the samples between the steps that are pooled."""
+class BuiltIn:
+    """One of fedwear's own encoders.
+
+    Attributes:
+        layers: Builds its layers for a number of channels.
+        stride: The samples between the steps that it pools.
+        shortest: The fewest samples that it takes.
+    """
 
     layers: Callable[[int], list[nn.Module]]
     width: int
@@ -148,13 +156,16 @@ class EncoderKind:
     shortest: int = 2
 
 
-ENCODERS: dict[EncoderName, EncoderKind] = {
-    "strided": EncoderKind(_strided, 192, stride=16),
-    "paper": EncoderKind(_paper, 96, stride=1, shortest=46),
-    "pooled": EncoderKind(_pooled, 64, stride=4),
-    "separable": EncoderKind(_separable, 128, stride=16),
-    "none": EncoderKind(lambda channels: [Nothing()], 0, stride=1),
-}
+ENCODERS: Registry[BuiltIn | Callable[[int], nn.Module]] = Registry(
+    "encoders",
+    {
+        "strided": BuiltIn(_strided, 192, stride=16),
+        "paper": BuiltIn(_paper, 96, stride=1, shortest=46),
+        "pooled": BuiltIn(_pooled, 64, stride=4),
+        "separable": BuiltIn(_separable, 128, stride=16),
+        "none": BuiltIn(lambda channels: [Nothing()], 0, stride=1),
+    },
+)
 
 
 def _through(layers: Sequence[nn.Module], signal: Tensor) -> Tensor:
@@ -162,31 +173,53 @@ def _through(layers: Sequence[nn.Module], signal: Tensor) -> Tensor:
 
 
 class Encoder(nn.Sequential):
-    """In training, its convolutions compute in `precision`."""
+    """Maps scaled windows, (windows, time, channels), to embeddings, (windows, width).
 
-    def __init__(self, name: EncoderName, inputs: Inputs, sensors: Sequence[SensorName]) -> None:
+    In training, a built-in encoder's convolutions compute in `precision`.
+    """
+
+    def __init__(
+        self, name: str, inputs: Inputs, sensors: Sequence[SensorName], window: int
+    ) -> None:
         raw = inputs == "raw" or "acc" not in sensors or name == "none"
         front = [] if raw else [AlongGravity(sensors, keep_raw=inputs == "both")]
         channels = front[0].channels if front else channel_count(sensors)
-        body = ENCODERS[name].layers(channels)
+        if isinstance(entry := ENCODERS[name], BuiltIn):
+            body, width = entry.layers(channels), entry.width
+        else:
+            plugin, width = build_plugin(name, entry, channels, window)
+            body = [plugin]
         super().__init__(*front, *body)
-        self.kind, self.channels, self.precision = ENCODERS[name], channels, torch.float32
+        self.built_in = entry if isinstance(entry, BuiltIn) else None
+        self.width, self.channels, self.precision = width, channels, torch.float32
         self._front, self._body = front, body
 
+    def layers(self) -> list[nn.Module]:
+        """Returns the layers that have weights, from the input on. They are what can be frozen."""
+        body = self._body
+        # A plug-in's layers are the first level of its modules that has several.
+        while len(body) == 1 and not list(body[0].parameters(recurse=False)):
+            body = [child for child in body[0].children() if list(child.parameters())]
+        return [layer for layer in body if list(layer.parameters())]
+
     def signals(self, windows: Tensor) -> Tensor:
-        """(windows, time, self.channels): what the first convolution sees."""
+        """Returns what the first convolution sees, (windows, time, self.channels)."""
         return _through(self._front, windows)
 
     def forward(self, input: Tensor) -> Tensor:
         signals = self.signals(input)
-        if not self.training:
+        if not (self.training and self.built_in):
             return _through(self._body, signals)
         return torch.cat([self._pooled(piece) for piece in self._pieces(signals)])
 
     def steps(self, signals: Tensor, every: int) -> Tensor:
-        """(windows, steps, width): the embedding of one step alone, for `every` samples."""
+        """Returns (windows, steps, width): the embedding of one step in `every` samples."""
+        if self.built_in is None:
+            raise ValueError(
+                "it needs an embedding of each step, which only built-in encoders give"
+            )
         at = next(i for i, layer in enumerate(self._body) if isinstance(layer, OverTime))
-        apart = every // self.kind.stride
+        apart = every // self.built_in.stride
         steps = torch.cat([_through(self._body[:at], p)[:, ::apart] for p in self._pieces(signals)])
         embedded = _through(self._body[at:], steps.flatten(0, 1)[:, None])
         return embedded.view(*steps.shape[:2], -1)

@@ -1,87 +1,56 @@
-"""One encoder with a head for each task."""
+"""One encoder, with a head for each target."""
 
 from collections.abc import Callable, Sequence
-from itertools import pairwise
-from typing import Literal, Self
+from itertools import repeat
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from fedwear_common.learning.encoders import Encoder
-from fedwear_common.learning.spec import ModelSpec
-from fedwear_common.record import Record
-from fedwear_common.settings.schema import FeatureSet, TaskName
+from fedwear_common.learning.heads import (
+    Head,
+    RegressionHead,
+    Scaling,
+    head_for,
+    perceptron,
+)
+from fedwear_common.learning.spec import ModelSpec, Snapshot
+from fedwear_common.protocol.tasks import LossSpec
+from fedwear_common.settings.schema import FeatureSet
 from fedwear_common.signals.features import fixed_features
-from fedwear_common.signals.sensors import SENSORS
+from fedwear_common.signals.sensors import SENSORS, channel_count, columns
 
-Part = Literal["encoder", "projection", "activity", "fatigue"]
 Augment = Callable[[Tensor], Tensor]
 
 
-def _perceptron(widths: Sequence[int]) -> nn.Sequential:
-    layers = [(nn.Linear(a, b), nn.ReLU()) for a, b in pairwise(widths)]
-    return nn.Sequential(*[layer for pair in layers for layer in pair][:-1])
-
-
-class Scaling(nn.Module):
-    """`(x - centre) * scale`, within a limit. What is not finite becomes the centre."""
-
-    centre: Tensor
-    scale: Tensor
-
-    def __init__(self, centre: Tensor, scale: Tensor, limit: float) -> None:
-        super().__init__()
-        self.centre, self.scale, self.limit = nn.Buffer(centre), nn.Buffer(scale), limit
-
-    def forward(self, values: Tensor) -> Tensor:
-        scaled = ((values - self.centre) * self.scale).nan_to_num(0, 0, 0)
-        return scaled.clamp(-self.limit, self.limit)
-
-
-class Head(nn.Module):
-    """Its inputs are the embedding, then the fixed features."""
-
-    def __init__(self, inputs: int, hidden: int, outputs: int) -> None:
-        super().__init__()
-        self.width, self.outputs = inputs, outputs
-        self.scaling = Scaling(torch.zeros(inputs), torch.ones(inputs), limit=20)
-        self.layers = _perceptron([inputs, hidden, outputs] if hidden else [inputs, outputs])
-        for parameter in self.layers[-1].parameters():
-            nn.init.zeros_(parameter)
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        outputs: Tensor = self.layers(self.scaling(inputs))
-        return outputs
-
-
 class Model(nn.Module):
-    """Takes (windows, time, channels) in physical units, with NaN for an absent sensor."""
+    """Takes (windows, time, channels) in physical units, with NaN for an absent sensor.
+
+    Attributes:
+        width: The size of the encoder's embedding, which is 0 if there is no encoder.
+        heads: The head of each target, by its name.
+    """
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
         self.spec, contract, architecture = spec, spec.contract, spec.architecture
-        sensors = [SENSORS[name] for name in contract.sensors for _ in SENSORS[name].channels]
+        sensors = [SENSORS[name] for name in spec.encoder_sensors for _ in SENSORS[name].channels]
         centre, spread = torch.tensor([(s.centre, s.spread) for s in sensors]).T.contiguous()
         self.scaling = Scaling(centre.clone(), 1 / spread, limit=50)
-        self.encoder = Encoder(architecture.encoder, architecture.inputs, contract.sensors)
-        self.width = self.encoder.kind.width
-        self.projection = _perceptron([self.width, *architecture.projection] if self.width else [])
-
-        self.heads: dict[TaskName, Head] = {}
-        for task in contract.tasks:
-            blank = torch.zeros(1, contract.framing(task)[0], len(sensors))
-            inputs = self.width + self.features(task, blank).shape[1]
-            shape = (
-                (architecture.hidden, len(contract.classes))
-                if task == "activity"
-                else (spec.fatigue_hidden, 1)
-            )
-            self.heads[task] = Head(inputs, *shape)
-            self.add_module(task, self.heads[task])
-        low, high = (contract.fatigue and contract.fatigue.limits) or (-2.0, 2.0)
-        middle, scale = torch.tensor([(low + high) / 2]), torch.tensor([4 / (high - low)])
-        self.scores = Scaling(middle, scale, limit=50)
+        self.encoder = Encoder(
+            architecture.encoder, architecture.inputs, spec.encoder_sensors, contract.window
+        )
+        self.width = self.encoder.width
+        self.projection = perceptron([self.width, *architecture.projection] if self.width else [])
+        self.heads: dict[str, Head] = {}
+        for target, hidden in zip(contract.targets, spec.hidden or repeat(0), strict=False):
+            blank = torch.zeros(1, target.window, channel_count(contract.sensors))
+            inputs = self.width + self.features(target.name, blank).shape[1]
+            self.heads[target.name] = head_for(target, inputs, hidden)
+        # A ModuleDict would refuse names such as "training", which are its own attributes.
+        self.head_list = nn.ModuleList(self.heads.values())
         self.eval()
 
     @classmethod
@@ -90,45 +59,62 @@ class Model(nn.Module):
             torch.default_generator.manual_seed(seed)
             return cls(spec)
 
-    def features(self, task: TaskName, windows: Tensor) -> Tensor:
-        which: FeatureSet = self.spec.architecture.features if task == "activity" else "physiology"
-        return fixed_features(windows, self.spec.contract.sensors, self.spec.contract.rate, which)
+    @classmethod
+    def restore(cls, snapshot: Snapshot) -> Self:
+        return cls.initial(snapshot.spec, 0).load(snapshot.weights)
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(spec=self.spec, weights=self.weights())
+
+    def feature_set(self, target: str) -> FeatureSet:
+        regression = self.spec.contract.target(target).kind == "regression"
+        return "physiology" if regression else self.spec.architecture.features
+
+    def features(self, target: str, windows: Tensor) -> Tensor:
+        """Returns the fixed features of a target's head, (windows, features)."""
+        contract = self.spec.contract
+        return fixed_features(windows, contract.sensors, contract.rate, self.feature_set(target))
+
+    def encoder_channels(self, windows: Tensor) -> Tensor:
+        """Returns the channels of the sensors that the encoder sees, in physical units."""
+        sensors, own = self.spec.contract.sensors, self.spec.encoder_sensors
+        if own == sensors:
+            return windows
+        return torch.cat([windows[..., columns(sensors)[name]] for name in own], -1)
+
+    def scaled(self, windows: Tensor) -> Tensor:
+        """Returns what views and the encoder work on."""
+        return self.scaling.forward(self.encoder_channels(windows))
 
     def embed(self, windows: Tensor, augment: Augment | None = None) -> Tensor:
-        """A long window is cut into short ones, whose embeddings are averaged."""
+        """Returns (windows, width). A long window is cut into pieces, which are averaged."""
         short = min(windows.shape[1], self.spec.contract.window)
         pieces = windows.shape[1] // short
-        scaled = self.scaling(windows[:, : pieces * short]).reshape(-1, short, windows.shape[2])
+        scaled = self.scaled(windows[:, : pieces * short])
+        scaled = scaled.reshape(-1, short, scaled.shape[2])
         embedded: Tensor = self.encoder(augment(scaled) if augment else scaled)
         return embedded if pieces == 1 else embedded.unflatten(0, (-1, pieces)).mean(1)
 
-    def inputs(self, task: TaskName, windows: Tensor) -> Tensor:
-        return torch.cat([self.embed(windows), self.features(task, windows)], 1)
+    def inputs(self, target: str, windows: Tensor) -> Tensor:
+        """Returns what a target's head takes: the embedding, then the fixed features."""
+        return torch.cat([self.embed(windows), self.features(target, windows)], 1)
 
-    def answer(self, task: TaskName, inputs: Tensor) -> Tensor:
-        """Class probabilities (windows, classes), or fatigue (windows,)."""
-        outputs: Tensor = self.heads[task](inputs)
-        fatigue = self.spec.contract.fatigue
-        if task == "activity" or fatigue is None:
-            return outputs.softmax(1)
-        scores = outputs[:, 0] / self.scores.scale + self.scores.centre
-        return scores.clamp(*fatigue.limits) if fatigue.limits else scores
+    def answer(self, target: str, inputs: Tensor) -> Tensor:
+        """Returns class probabilities, (windows, classes), or scores, (windows,)."""
+        return self.heads[target].answer(inputs)
 
-    def encoder_layers(self) -> list[nn.Module]:
-        return [layer for layer in self.encoder if list(layer.parameters())]
+    def score_scaling(self, target: str) -> Scaling:
+        """Raises ValueError unless the target is a regression."""
+        if not isinstance(head := self.heads[target], RegressionHead):
+            raise ValueError(f"{target} is not a regression")
+        return head.scores
 
-    def trainable(self, parts: Sequence[Part], frozen_layers: int = 0) -> list[nn.Parameter]:
-        """In the order of an update vector."""
-        modules = [
-            module
-            for part in parts
-            for module in (
-                self.encoder_layers()[frozen_layers:]
-                if part == "encoder"
-                else [self.get_submodule(part)]
-            )
-        ]
-        return [parameter for module in modules for parameter in module.parameters()]
+    def trainable(self, loss: LossSpec) -> list[nn.Parameter]:
+        """Returns the weights that a loss trains, in the order of an update vector."""
+        modules = self.encoder.layers()[loss.frozen_layers :] if loss.encoder else []
+        modules += [self.projection] if loss.objective else [self.heads[t] for t in loss.targets]
+        # Layers may share a weight.
+        return list(dict.fromkeys(weight for module in modules for weight in module.parameters()))
 
     def weights(self) -> bytes:
         return flatten(list(self.state_dict().values())).numpy().astype("<f4").tobytes()
@@ -142,20 +128,6 @@ class Model(nn.Module):
         for part in parts:
             self.get_submodule(part).load_state_dict(other.get_submodule(part).state_dict())
         return self
-
-
-class Snapshot(Record):
-    """A model as it is sent and checkpointed."""
-
-    spec: ModelSpec
-    weights: bytes
-
-    @classmethod
-    def of(cls, model: Model) -> Self:
-        return cls(spec=model.spec, weights=model.weights())
-
-    def model(self) -> Model:
-        return Model.initial(self.spec, 0).load(self.weights)
 
 
 def flatten(tensors: Sequence[Tensor]) -> Tensor:

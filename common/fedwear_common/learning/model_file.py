@@ -12,6 +12,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from fedwear_common.errors import InputError
+from fedwear_common.learning import format_1
 from fedwear_common.learning.model import Model
 from fedwear_common.learning.spec import ModelSpec
 from fedwear_common.privacy.declarations import Declaration
@@ -123,5 +124,5 @@ def load_model(path: Path) -> tuple[Model, Provenance]:
         if header.sha256 != _checksum(text.replace(header.sha256, _BLANK), tensors):
             raise ValueError("its checksum is wrong")
         model = Model.initial(header.spec, 0)
-        model.load_state_dict(tensors)
+        model.load_state_dict(format_1.tensors(tensors, header.spec.contract.tasks))
     return model, header.provenance.replace(spends=header.provenance.anonymous().spends)

@@ -1,60 +1,113 @@
-"""What a model takes, what it answers, and how it is built."""
+"""What a model takes, what it answers, and how it is built. Nothing here imports torch."""
 
-from typing import Annotated
+from typing import Any, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
+from fedwear_common.learning import format_1
 from fedwear_common.record import Record
-from fedwear_common.settings.schema import Architecture, TaskName, Width
+from fedwear_common.settings.schema import Architecture, Width
 from fedwear_common.signals.sensors import SENSORS, Preparation, SensorName
-
-MIN_WINDOW, MAX_WINDOW = 8, 60_000
-Samples = Annotated[int, Field(ge=MIN_WINDOW, le=MAX_WINDOW)]
-
-
-class FatigueContract(Record):
-    """With a cut-off, the answer is the probability that the score is at least that."""
-
-    window: Samples
-    cutoff: float | None = None
-    range: tuple[float, float] | None = None
-
-    @property
-    def limits(self) -> tuple[float, float] | None:
-        return self.range if self.cutoff is None else (0.0, 1.0)
+from fedwear_common.targets.kinds import (
+    MAX_TARGETS,
+    Classification,
+    Hop,
+    Regression,
+    Samples,
+    Target,
+)
 
 
 class Contract(Record):
-    """The input that a model accepts. Lengths are in samples."""
+    """The input that a model accepts, and the targets that it answers. Lengths are in samples.
+
+    The encoder works on pieces of `window` samples. A target may have a longer window of its own.
+    """
 
     sensors: tuple[SensorName, ...] = Field(min_length=1, max_length=len(SENSORS))
     rate: float = Field(ge=10, le=1000)
     window: Samples
-    hop: int = Field(ge=1, le=MAX_WINDOW)
-    classes: tuple[str, ...] = Field(default=(), max_length=200)
-    fatigue: FatigueContract | None = None
+    hop: Hop
+    targets: tuple[Target, ...] = Field(default=(), max_length=MAX_TARGETS)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, fields: Any) -> Any:
+        return format_1.contract(fields)
+
+    @model_validator(mode="after")
+    def _distinct(self) -> Self:
+        if len(set(self.tasks)) < len(self.targets):
+            raise ValueError("two targets have the same name")
+        return self
 
     @property
     def units(self) -> dict[SensorName, str]:
         return {name: SENSORS[name].unit for name in self.sensors}
 
     @property
-    def tasks(self) -> tuple[TaskName, ...]:
-        present: dict[TaskName, object] = {"activity": self.classes, "fatigue": self.fatigue}
-        return tuple(task for task, described in present.items() if described)
+    def tasks(self) -> tuple[str, ...]:
+        """The targets' names."""
+        return tuple(target.name for target in self.targets)
 
-    def framing(self, task: TaskName | None) -> tuple[int, int]:
-        """The length and hop of a task's windows. Pretraining, None, uses the short ones."""
-        if task == "fatigue" and self.fatigue:
-            return self.fatigue.window, self.fatigue.window
-        return self.window, self.hop
+    def target(self, name: str) -> Target:
+        """Raises KeyError if the model has no such target."""
+        return dict(zip(self.tasks, self.targets, strict=True))[name]
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return next((t.classes for t in self.targets if isinstance(t, Classification)), ())
+
+    @property
+    def fatigue(self) -> Regression | None:
+        return next((t for t in self.targets if isinstance(t, Regression)), None)
+
+    def framing(self, name: str | None) -> tuple[int, int]:
+        """Returns the length and hop of a target's windows, or with None, of pretraining's."""
+        own = self if name is None else self.target(name)
+        return own.window, own.hop
 
     def preparation(self, *, segments: bool = False) -> Preparation:
         segment = self.window if segments else None
-        return Preparation(sensors=self.sensors, rate=self.rate, segment=segment)
+        targets = tuple((target.name, target.kind) for target in self.targets)
+        return Preparation(sensors=self.sensors, rate=self.rate, segment=segment, targets=targets)
 
 
 class ModelSpec(Record):
+    """`hidden` gives the hidden width of each target's head. If it is empty, all are linear."""
+
     contract: Contract
     architecture: Architecture
-    fatigue_hidden: Width = 0
+    hidden: tuple[Width, ...] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, fields: Any) -> Any:
+        return format_1.spec(fields)
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        if len(self.hidden) not in (0, len(self.contract.targets)):
+            raise ValueError("hidden needs one width for each target")
+        if sum(self.hidden) > 8192:  # With the other limits, this bounds the size of a model.
+            raise ValueError("the heads have over 8192 hidden units between them")
+        if not set(self.encoder_sensors) <= set(self.contract.sensors):
+            raise ValueError("the encoder needs a sensor that the model does not take")
+        return self
+
+    @property
+    def encoder_sensors(self) -> tuple[SensorName, ...]:
+        """The sensors that the encoder sees. The others reach the heads as fixed features."""
+        return self.architecture.sensors or self.contract.sensors
+
+
+class Snapshot(Record):
+    """A model as it is sent and checkpointed. The weights are little-endian float32."""
+
+    spec: ModelSpec
+    weights: bytes
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, fields: Any) -> Any:
+        return format_1.snapshot(fields)

@@ -1,57 +1,57 @@
 """From a recipe, a file and overrides to validated settings."""
 
 import tomllib
-from collections.abc import Mapping
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
 
 from pydantic import ValidationError
 
 from fedwear_common.errors import InputError
+from fedwear_common.settings.applicability import why_unread
+from fedwear_common.settings.names import (
+    OF_TARGET,
+    by_full_names,
+    dotted,
+    full_name,
+    nested,
+    short_name,
+)
 from fedwear_common.settings.recipes import FOR_OBJECTIVE, PRIVATE, RECIPES, Layer
-from fedwear_common.settings.schema import Settings
+from fedwear_common.settings.schema import Settings, TargetSettings
+from fedwear_common.settings.stored import stored_layer
 from fedwear_common.stored import cause, read_toml, require_file
+from fedwear_common.targets.presets import SHORT_SETTINGS
 
 _LARGEST_FILE = 2**24
-_DEEPEST = 8
 _MOST_DOTS = 256  # In one assignment. tomllib needs memory in the square of a key's parts.
+_UNITS = "data.units"  # Text, or a table by sensor.
 _HELD_OUT = {"data.test_subjects", "data.folds"}
 _KIND = ("recipe", "privacy.epsilon", "privacy.unit")
 # The settings that choose the others' defaults.
 _DECIDING = (*_KIND, "privacy.shares.", "pretrain.objective")
 
 
-def dotted(table: Mapping[str, object], prefix: str = "") -> dict[str, object]:
-    if prefix.count(".") > _DEEPEST:
-        raise InputError(f"There is no setting {prefix[:60]}...: it is nested too deeply.")
-    flat: dict[str, object] = {}
-    for key, value in table.items():
-        flat |= (
-            dotted(value, f"{prefix}{key}.")
-            if isinstance(value, Mapping)
-            else {prefix + key: value}
-        )
-    return flat
-
-
 def read_layer(path: Path, above: Layer | None = None) -> Layer:
-    """A study's TOML file, or a run's own `config.toml`, less what `above` displaces."""
+    """Reads a study's TOML file, or a run's own `config.toml`, less what `above` displaces."""
     try:
         require_file(path, _LARGEST_FILE)
         table = read_toml(path)
     except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"{path}: {cause(error)}. Name a TOML file of settings.") from error
-    of_run, above = table.pop("run", None), above or {}
-    layer = dotted(table)
+    of_run, above = table.pop("run", None), by_full_names(above or {})
+    layer = stored_layer(table) if of_run else dotted(table)
     displaced = _HELD_OUT if above.keys() & _HELD_OUT else set()
     if of_run:
         displaced = displaced | _former_defaults(layer, above)
-    return {name: value for name, value in layer.items() if name not in displaced}
+    layer = {name: value for name, value in layer.items() if name not in displaced}
+    if not of_run:
+        return layer
+    settings = resolve(layer | above)  # A run's file holds every setting, read or not.
+    return {name: value for name, value in layer.items() if not why_unread(name, settings)}
 
 
 def _former_defaults(layer: Layer, above: Layer) -> set[str]:
-    """A run's file spells out its recipe's defaults. They would mute another recipe or a budget."""
+    """Finds the defaults in a run's file that would override those of a new recipe or budget."""
     kind = {name: layer[name] for name in _KIND if name in layer}
     if (objective := layer.get("pretrain.objective")) not in (
         None,
@@ -60,11 +60,11 @@ def _former_defaults(layer: Layer, above: Layer) -> set[str]:
         kind["pretrain.objective"] = objective  # It was chosen, so it outlasts the recipe.
     changed = kind | {name: value for name, value in above.items() if name.startswith(_DECIDING)}
     own, before, now = (dotted(resolve(each).model_dump()) for each in (layer, kind, changed))
-    return {name for name in layer if own[name] == before[name] != now[name]}
+    return {name for name in layer if own[name] == before.get(name) != now.get(name)}
 
 
 def parse_assignment(text: str) -> Layer:
-    """`section.key=value`. A value that is not TOML is text."""
+    """Reads `section.key=value`. A value that is not TOML is text."""
     key, equals, value = (part.strip() for part in text.partition("="))
     if text.count(".") > _MOST_DOTS:
         raise InputError(f"--set {key:.60}: it has over {_MOST_DOTS} dots. Use a --config file.")
@@ -76,35 +76,43 @@ def parse_assignment(text: str) -> Layer:
         return {key: value}
 
 
-def _validate(layer: Layer) -> Settings:
-    known = dotted(Settings().model_dump())
-    table: dict[str, Any] = {}
-    for name, value in layer.items():
-        if name not in known:
-            near = get_close_matches(name[:80], known, 1)
-            hint = f"Did you mean {near[0]}?" if near else "docs/settings.md lists them."
+def _check_known(chosen: Layer) -> None:
+    known = [*dotted(Settings().model_dump()), _UNITS]
+    for name in (name for name in chosen if name.rpartition(".")[0] != _UNITS):
+        match = OF_TARGET.fullmatch(full_name(name))
+        if not (match[2] in TargetSettings.model_fields if match else full_name(name) in known):
+            target = f"targets.{match[1] if match else 'NAME'}"
+            of_targets = (f"{target}.{key}" for key in TargetSettings.model_fields)
+            near = get_close_matches(name[:80], [*known, *of_targets, *SHORT_SETTINGS], 1)
+            hint = f"Did you mean {near[0]:.80}?" if near else "docs/settings.md lists them."
             raise InputError(f"There is no setting {name:.80}. {hint}")
-        *sections, key = name.split(".")
-        place = table
-        for section in sections:
-            place = place.setdefault(section, {})
-        place[key] = value
+
+
+def _validate(layer: Layer, typed: Layer) -> Settings:
+    """`layer` goes by full names. An error spells a setting as it is in `typed`."""
     try:
-        return Settings.model_validate(table)
+        return Settings.model_validate(nested(layer))
     except ValidationError as error:
         first = error.errors()[0]
         name = ".".join(part for part in first["loc"] if isinstance(part, str))
+        name = short_name(name) if short_name(name) in typed else name.removesuffix(".[key]")
         fault = first["msg"].removeprefix("Value error, ")
-        given = f"{name} = {first['input']!r:.200}: " if name else ""
+        given = f"{name:.80} = {first['input']!r:.200}: " if name else ""
         raise InputError(f"{given}{fault}.") from None
+    except ValueError as error:
+        raise InputError(f"{error}. Give one of the two.") from None
 
 
 def resolve(chosen: Layer, beneath: Layer | None = None) -> Settings:
-    """`chosen` is what the user said. Beneath it lie, in order: the defaults of a private
-    study, the recipe, the objective's own, and `beneath`."""
-    defaults = dotted(Settings().model_dump())
-    said = _validate({k: v for k, v in chosen.items() if k.startswith(_DECIDING)})
-    layer, recipe, privacy = defaults, RECIPES[said.recipe], said.privacy
+    """Combines what the user has `chosen` with the defaults.
+
+    From the bottom up, the layers are the defaults of a private study, the recipe, the objective's
+    own, `beneath`, and `chosen`.
+    """
+    _check_known(chosen)
+    given = by_full_names(chosen)
+    said = _validate({k: v for k, v in given.items() if k.startswith(_DECIDING)}, chosen)
+    layer, recipe, privacy = dotted(Settings().model_dump()), RECIPES[said.recipe], said.privacy
     if privacy.epsilon:
         layer |= PRIVATE[privacy.unit]
         if "model.encoder" in recipe or said.pretrain.objective != "simclr":
@@ -112,4 +120,4 @@ def resolve(chosen: Layer, beneath: Layer | None = None) -> Settings:
         elif not (privacy.shares.pretrain or privacy.shares.finetune):
             layer["model.encoder"] = "none"  # An untrained encoder only adds inputs to be noised.
     layer |= {**recipe, **FOR_OBJECTIVE.get(said.pretrain.objective, {})}
-    return _validate(layer | dict(beneath or {}) | dict(chosen))
+    return _validate(layer | by_full_names(beneath or {}) | given, chosen)

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from fedwear_common.settings.layers import dotted, parse_assignment, read_layer
+from fedwear_common.settings.layers import parse_assignment, read_layer
+from fedwear_common.settings.names import dotted
 from fedwear_common.settings.recipes import Layer
 
 OPTIONS = {

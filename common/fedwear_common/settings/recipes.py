@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 
-from fedwear_common.settings.schema import ObjectiveName, RecipeName, Unit, ViewName
+from fedwear_common.settings.schema import RecipeName, Unit
+from fedwear_common.targets.presets import FATIGUE
 
 Layer = Mapping[str, object]
 """Settings by their dotted names."""
 
-PAPER_VIEWS: tuple[ViewName, ...] = (
+PAPER_VIEWS: tuple[str, ...] = (
     "noise", "scaling", "rotation", "negation", "flip", "permutation", "warp", "shuffle",
 )  # fmt: skip
 
@@ -23,9 +24,9 @@ RECIPES: dict[RecipeName, Layer] = {
         "model.hidden": 1024,
         "pretrain.rounds": 200,
         "pretrain.steps": 100_000,
-        "pretrain.batch": 512,
+        "pretrain.batch_size": 512,
         "pretrain.optimiser": "sgd",
-        "pretrain.rate": 0.1,
+        "pretrain.learning_rate": 0.1,
         "pretrain.temperature": 0.1,
         "pretrain.neighbours": 0,
         "pretrain.server_momentum": 0,
@@ -34,8 +35,8 @@ RECIPES: dict[RecipeName, Layer] = {
         "linear.steps": 100_000,
         "finetune.steps": 100_000,
         "finetune.rounds": 50,
-        "finetune.batch": 200,
-        "finetune.rate": 1e-3,
+        "finetune.batch_size": 200,
+        "finetune.learning_rate": 1e-3,
         "finetune.schedule": "constant",
         "finetune.server_momentum": 0,
         "finetune.frozen_layers": 2,
@@ -47,7 +48,7 @@ RECIPES: dict[RecipeName, Layer] = {
     "student": {
         "model.encoder": "separable",
         "pretrain.objective": "distil",
-        "pretrain.rate": 5e-3,
+        "pretrain.learning_rate": 5e-3,
     },
     "multimodal": {
         "data.window": 2,
@@ -55,13 +56,13 @@ RECIPES: dict[RecipeName, Layer] = {
         "model.inputs": "raw",
         "model.scaling": "channel",
         "model.projection": (32, 16),
-        "pretrain.rate": 1e-3,
+        "pretrain.learning_rate": 1e-3,
         "pretrain.neighbours": 0,
         "pretrain.views.apply": ("noise", "scaling", "mask", "crop"),
         "pretrain.views.crop": 0.8,
-        "fatigue.hidden": 32,
-        "finetune.tasks": ("fatigue",),
-        "finetune.rate": 1e-3,
+        f"targets.{FATIGUE}.hidden": 32,
+        "finetune.tasks": ("regression",),
+        "finetune.learning_rate": 1e-3,
         "finetune.encoder_rate": 0.1,
         "finetune.refit": False,
         "finetune.views.apply": (),
@@ -73,15 +74,15 @@ RECIPES: dict[RecipeName, Layer] = {
 SWEEP: Layer = {
     "recipe": "paper",
     "pretrain.rounds": 5,
-    "pretrain.batch": 32,
+    "pretrain.batch_size": 32,
     "pretrain.optimiser": "adam",
-    "pretrain.rate": 1e-3,
+    "pretrain.learning_rate": 1e-3,
     "linear.method": "closed",
     "finetune.rounds": 0,
 }
 
 # What an objective needs, whatever the recipe.
-FOR_OBJECTIVE: dict[ObjectiveName, Layer] = {
+FOR_OBJECTIVE: dict[str, Layer] = {
     # Inputs that no rotation changes would hide three of the views.
     "transformations": {"pretrain.views.apply": PAPER_VIEWS, "model.inputs": "raw"},
 }
@@ -92,22 +93,22 @@ PRIVATE: dict[Unit, Layer] = {
     "subject": {
         "model.features": "compact",
         "privacy.linear.clip": 0.05,
-        "privacy.linear.rate": 0.18,
+        "privacy.linear.learning_rate": 0.18,
         "privacy.pretrain.clip": 0.05,
-        "privacy.pretrain.rate": 0.02,
+        "privacy.pretrain.learning_rate": 0.02,
         "privacy.pretrain.rounds": 20,
         "privacy.finetune.clip": 0.05,
-        "privacy.finetune.rate": 0.01,
+        "privacy.finetune.learning_rate": 0.01,
         "privacy.finetune.rounds": 10,
     },
     "segment": {
         "privacy.linear.rounds": 40,
         "privacy.linear.clip": 1,
-        "privacy.linear.rate": 0.5,
+        "privacy.linear.learning_rate": 0.5,
         "privacy.linear.momentum": 0.8,
-        "privacy.pretrain.rate": 0.2,
+        "privacy.pretrain.learning_rate": 0.2,
         "privacy.pretrain.sample_rate": 0.25,
-        "privacy.finetune.rate": 0.1,
+        "privacy.finetune.learning_rate": 0.1,
         "privacy.finetune.sample_rate": 0.25,
     },
 }

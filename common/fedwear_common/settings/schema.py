@@ -6,29 +6,25 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from fedwear_common.plugins import PluginName
 from fedwear_common.protocol.secure_aggregation.roster import MAX_COHORT
 from fedwear_common.record import Record
+from fedwear_common.signals.reading_options import DeviceName, ReadingOptions, StatedUnits, TimeZone
 from fedwear_common.signals.sensors import SensorName
+from fedwear_common.targets.kinds import MAX_CLASSES, MAX_TARGETS, Kind, TargetName
 
-ViewName = Literal[
-    "noise", "scaling", "rotation", "negation", "flip", "permutation", "warp", "shuffle",
-    "mask", "crop", "speed", "amplitude",
-]  # fmt: skip
-TaskName = Literal["activity", "fatigue"]
+TaskName = str
 Unit = Literal["subject", "segment"]
 Trust = Literal["distributed", "local"]
-EncoderName = Literal["strided", "paper", "pooled", "separable", "none"]
-FeatureSet = Literal["rich", "compact", "physiology", "none"]
+FeatureSet = Literal["rich", "compact", "motion", "physiology", "none"]
 Inputs = Literal["raw", "gravity", "both"]
-ObjectiveName = Literal["simclr", "transformations", "masked", "distil"]
 Precision = Literal["mixed", "full"]
 RecipeName = Literal["fast", "paper", "multimodal", "student"]
-
 _MOST_PROJECTION = 2**23
 
 
 def _listed(value: object) -> object:
-    """Lists may be typed as `a,b` or `none`, and names may look like numbers."""
+    """Reads a list that was typed as `a,b` or `none`, whose names may look like numbers."""
     if isinstance(value, str | int):
         value = [] if str(value).lower() in ("none", "") else str(value).split(",")
     if isinstance(value, list | tuple):
@@ -38,6 +34,8 @@ def _listed(value: object) -> object:
 
 Listed = BeforeValidator(_listed)
 Names = Annotated[tuple[str, ...], Listed]
+Sensors = Annotated[tuple[SensorName, ...], Listed, Field(min_length=1)]
+TargetNames = Annotated[tuple[TargetName, ...], Listed, Field(max_length=MAX_TARGETS)]
 Positive = Annotated[float, Field(gt=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Fraction = Annotated[float, Field(gt=0, le=1)]
@@ -51,28 +49,63 @@ Clip = Annotated[float, Field(ge=1e-6, le=1e6)]
 
 
 class Data(Record):
-    """What is unset follows from the data set."""
+    """Which recordings a study uses. What is unset follows from the data set."""
 
     source: str | None = None
-    sensors: Annotated[tuple[SensorName, ...], Listed, Field(min_length=1)] | None = None
-    tasks: Annotated[tuple[TaskName, ...], Listed] | None = None
-    rate: float = Field(default=50.0, ge=10, le=1000)
+    sensors: Sensors | None = None
+    tasks: TargetNames | None = None
+    rate: float | None = Field(default=None, ge=10, le=1000)
     window: Seconds | None = None
     overlap: float = Field(default=0.5, ge=0, le=0.95)
-    classes: Annotated[Names, Field(max_length=200)] | None = None
     test_subjects: Names | None = None
     validation_subjects: Names = ()
     folds: int | None = Field(default=None, ge=2, le=100)
     label_fraction: Fraction = 1.0
+    timezone: TimeZone | None = None
+    units: StatedUnits = {}
+    device: DeviceName | None = None
+
+    @property
+    def reading(self) -> ReadingOptions:
+        return ReadingOptions(timezone=self.timezone, units=self.units, device=self.device)
+
+
+class TargetSettings(Record):
+    """One target's settings. What is unset follows from its labels, or from the data set."""
+
+    kind: Kind | None = None
+    window: Seconds | None = None
+    classes: Annotated[Names, Field(max_length=MAX_CLASSES)] | None = None
+    display: Annotated[Names, Field(max_length=MAX_CLASSES)] | None = None
+    range: tuple[float, float] | None = None
+    cutoff: float | None = None
+    hidden: Width | None = None
+
+    @field_validator("range")
+    @classmethod
+    def _ascends(cls, limits: tuple[float, float] | None) -> tuple[float, float] | None:
+        if limits and limits[0] >= limits[1]:
+            raise ValueError("give the lowest score, then the highest")
+        return limits
+
+    @property
+    def stated_kind(self) -> Kind | None:
+        """The kind that these settings name or imply."""
+        numeric = self.range is not None or self.cutoff is not None
+        return self.kind or (
+            "classification" if self.classes else "regression" if numeric else None
+        )
 
 
 class Architecture(Record):
-    encoder: EncoderName = "strided"
+    """How a model is built. The encoder sees only `sensors`, or all of the study's if unset."""
+
+    encoder: PluginName = "strided"
+    sensors: Sensors | None = None
     inputs: Inputs = "gravity"
     scaling: Literal["sensor", "channel"] = "sensor"
     features: FeatureSet = "rich"
     projection: tuple[Annotated[Width, Field(gt=0)], ...] = Field(default=(128, 64), max_length=4)
-    hidden: Width = 0
 
     @field_validator("projection")
     @classmethod
@@ -84,10 +117,19 @@ class Architecture(Record):
         return widths
 
 
+class ModelSettings(Architecture):
+    """`hidden` is the hidden width that classification heads get for fine-tuning."""
+
+    hidden: Width = 0
+
+    def architecture(self) -> Architecture:
+        return Architecture(**{name: getattr(self, name) for name in Architecture.model_fields})
+
+
 class Views(Record):
     """The views to apply, in order, and how strong each one is."""
 
-    apply: Annotated[tuple[ViewName, ...], Listed] = ("speed", "amplitude")
+    apply: Annotated[tuple[PluginName, ...], Listed, Field(max_length=32)] = ("speed", "amplitude")
     noise: float = Field(default=0.05, ge=0)
     scaling: float = Field(default=0.1, ge=0)
     rotation: float = Field(default=pi, ge=0)
@@ -106,14 +148,14 @@ class Training(Record):
     rounds: Rounds = 20
     epochs: int = Field(default=1, ge=1, le=1000)
     steps: int = Field(default=12, ge=1, le=100_000)
-    batch: int = Field(default=48, ge=2, le=8192)
+    batch_size: int = Field(default=48, ge=2, le=8192)
     optimiser: Literal["adam", "sgd"] = "adam"
-    rate: Positive = 2e-3
+    learning_rate: Positive = 2e-3
     schedule: Literal["cosine", "constant"] = "cosine"
     server_momentum: Momentum = 0.6
 
     def shared(self) -> "Training":
-        """Without what is particular to one stage."""
+        """Returns the settings that every stage has."""
         return Training(**{name: getattr(self, name) for name in Training.model_fields})
 
 
@@ -123,11 +165,11 @@ class EncoderTraining(Training):
 
 
 class Pretraining(EncoderTraining):
-    objective: ObjectiveName = "simclr"
+    objective: PluginName = "simclr"
     temperature: Positive = 0.3
     neighbours: Reach = 3
     rounds: Rounds = 30
-    batch: int = Field(default=64, ge=2, le=8192)
+    batch_size: int = Field(default=64, ge=2, le=8192)
 
 
 class Linear(Training):
@@ -137,18 +179,19 @@ class Linear(Training):
     ridge: Positive = 0.03
     self_training: Passes = 3
     rounds: Rounds = 50
-    batch: int = Field(default=200, ge=2, le=8192)
+    batch_size: int = Field(default=200, ge=2, le=8192)
     optimiser: Literal["adam", "sgd"] = "sgd"
-    rate: Positive = 0.03
+    learning_rate: Positive = 0.03
     schedule: Literal["cosine", "constant"] = "constant"
 
 
 class Finetuning(EncoderTraining):
     """With `refit`, the heads train on the embedding alone, and are then fitted again, in closed
     form, beside the fixed features; before that, the encoder moves `blend` of the way back to its
-    pretrained weights. Heads outside `tasks` are always fitted again."""
+    pretrained weights. `tasks` names the targets that train the encoder, or their kind. The other
+    heads are always fitted again."""
 
-    tasks: Annotated[tuple[TaskName, ...], Listed] = ("activity",)
+    tasks: TargetNames = ("classification",)
     frozen_layers: int = Field(default=0, ge=0)
     encoder_rate: Fraction = 1.0
     smoothing: Momentum = 0.05
@@ -156,27 +199,26 @@ class Finetuning(EncoderTraining):
     blend: Share = 0.5
 
 
-class Fatigue(Record):
-    window: Seconds = 30.0
-    cutoff: float | None = None
-    range: tuple[float, float] | None = None
-    hidden: Width = 0
-
-
-class Federation(Record):
+class FederationSettings(Record):
     cohort: int = Field(default=32, ge=3, le=100_000)
     secure_sum: bool = True
+    aggregation: Literal["peers", "helper"] | None = None
 
 
 class PrivateTraining(Record):
-    """Rounds of one noisy step each. `sample_rate` and `group` apply to the segment unit."""
+    """Rounds of one noisy step each. `sample_rate` applies to the segment unit."""
 
     rounds: Rounds = 30
     clip: Clip = 1.0
-    rate: Positive = 1.0
+    learning_rate: Positive = 1.0
     momentum: Momentum = 0.5
     average: Share = 0.4
     sample_rate: Fraction = 1.0
+
+
+class PrivatePretraining(PrivateTraining):
+    """`group` is the mean number of segments that are contrasted with each other."""
+
     group: int = Field(default=8, ge=2, le=1024)
 
 
@@ -196,7 +238,7 @@ class Privacy(Record):
     trust: Trust = "distributed"
     colluders: int = Field(default=1, ge=0)
     shares: Shares = Shares()
-    pretrain: PrivateTraining = PrivateTraining()
+    pretrain: PrivatePretraining = PrivatePretraining()
     linear: PrivateTraining = PrivateTraining()
     finetune: PrivateTraining = PrivateTraining()
 
@@ -212,12 +254,12 @@ class Settings(Record):
     recipe: RecipeName = "fast"
     seed: int = Field(default=0, ge=0, lt=2**63)
     data: Data = Data()
-    model: Architecture = Architecture()
+    targets: dict[TargetName, TargetSettings] = Field(default={}, max_length=MAX_TARGETS)
+    model: ModelSettings = ModelSettings()
     pretrain: Pretraining = Pretraining()
     linear: Linear = Linear()
     finetune: Finetuning = Finetuning()
-    fatigue: Fatigue = Fatigue()
-    federation: Federation = Federation()
+    federation: FederationSettings = FederationSettings()
     privacy: Privacy = Privacy()
     initial: Initial = Initial()
 
@@ -234,6 +276,7 @@ class Settings(Record):
             raise ValueError("privacy settings do nothing without a budget: add --epsilon")
         if self.pretrain.objective == "transformations" and not self.pretrain.views.apply:
             raise ValueError("pretrain.views.apply: name the views that are to be told apart")
-        if self.fatigue.range and self.fatigue.range[0] >= self.fatigue.range[1]:
-            raise ValueError("fatigue.range: give the lowest score, then the highest")
         return self
+
+    def target(self, name: str) -> TargetSettings:
+        return self.targets.get(name, TargetSettings())

@@ -22,7 +22,7 @@ def trend(signal: Tensor, rate: float) -> Tensor:
 def heart(ppg: Tensor, rate: float) -> tuple[Tensor, Tensor]:
     """Beats a minute, and the RMSSD of the intervals between beats in seconds."""
     samples = ppg.shape[1]
-    frequencies = torch.fft.rfftfreq(samples, 1 / rate, device=ppg.device)
+    frequencies = torch.arange(samples // 2 + 1, device=ppg.device) * (rate / samples)
     band = torch.sigmoid((frequencies - _SLOWEST) * 12) * torch.sigmoid(
         (_FASTEST - frequencies) * 3
     )
@@ -43,9 +43,16 @@ def heart(ppg: Tensor, rate: float) -> tuple[Tensor, Tensor]:
     intervals = intervals.where(intervals.isfinite(), torch.nan)
 
     # A missed or doubled beat would swamp the variability.
-    typical = intervals.nanmedian(1, keepdim=True).values
+    typical = _lower_median(intervals)
     intervals = intervals.where((intervals / typical - 1).abs() < 0.25, torch.nan)
     return 60 / intervals.nanmean(1), intervals.diff().square().nanmean(1).sqrt()
+
+
+def _lower_median(values: Tensor) -> Tensor:
+    """Returns (windows, 1): `nanmedian`, which ONNX lacks. It is infinite for a row of NaN."""
+    known = ~values.isnan()
+    middle = (known.long().sum(1, keepdim=True) - 1).clamp(min=0) // 2
+    return values.where(known, torch.inf).sort(1).values.gather(1, middle)
 
 
 def pulse(ppg: Tensor, rate: float) -> list[Tensor]:

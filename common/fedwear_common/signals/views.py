@@ -14,12 +14,15 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fedwear_common.settings.schema import ViewName, Views
+from fedwear_common.plugins import Registry
+from fedwear_common.settings.schema import Views
 from fedwear_common.signals.sensors import SENSORS, SensorName, columns
 
 
 @dataclass(frozen=True)
 class Augmenter:
+    """Applies `views` in order to scaled windows of `sensors`. A view draws from `rng` alone."""
+
     views: Views
     sensors: Sequence[SensorName]
     rng: np.random.Generator
@@ -149,7 +152,7 @@ def speed(windows: Tensor, by: Augmenter) -> Tensor:
     return _excerpt(windows, by, by.views.speed)
 
 
-VIEWS: dict[ViewName, Callable[[Tensor, Augmenter], Tensor]] = {
+_BUILT_IN = {
     "noise": noise,
     "scaling": scaling,
     "rotation": rotation,
@@ -163,3 +166,4 @@ VIEWS: dict[ViewName, Callable[[Tensor, Augmenter], Tensor]] = {
     "speed": speed,
     "amplitude": amplitude,
 }
+VIEWS: Registry[Callable[[Tensor, Augmenter], Tensor]] = Registry("views", _BUILT_IN)

@@ -13,7 +13,8 @@ from fedwear_common.learning.model_file import MODEL_FILE
 from fedwear_common.learning.spec import Contract
 from fedwear_common.names import natural
 from fedwear_common.settings.recipes import Layer
-from fedwear_common.settings.schema import Settings, TaskName
+from fedwear_common.settings.schema import Settings
+from fedwear_common.settings.targets import public_targets
 from fedwear_common.signals.sensors import SENSORS
 from fedwear_common.storage import exclusive
 from fedwear_server.deployment.availability import Availability, listed
@@ -104,25 +105,18 @@ def deploy(
 
 def _complete(settings: Settings) -> Settings:
     """The server sees no recording, so what a simulation reads from the data must be given."""
-    data, fatigue = settings.data, settings.fatigue
+    data = settings.data
     if data.folds:
         raise InputError("A deployment trains one model. Use --test-subjects instead of folds.")
-    described: dict[TaskName, object] = {
-        "activity": data.classes,
-        "fatigue": fatigue.range or fatigue.cutoff is not None,
-    }
-    tasks = tuple(t for t in described if described[t]) if data.tasks is None else data.tasks
-    wanted = {
-        "--sensors acc,...": data.sensors,
-        "--set data.window=SECONDS": data.window,
-        "--set data.classes=walk,sit,... (or data.tasks=none)": data.classes
-        or ("activity" not in tasks and (tasks or data.tasks == ())),
-        "--set fatigue.range=[0,10]": described["fatigue"] or "fatigue" not in tasks,
-    }
-    if missing := [remedy for remedy, given in wanted.items() if not given]:
-        raise InputError(f"The server cannot look at the data. Add {' and '.join(missing)}.")
+    why = "The server cannot look at the data."
+    if not (data.sensors and data.window):
+        wanted = {"--sensors acc,...": data.sensors, "--set data.window=SECONDS": data.window}
+        why += f" Add {' and '.join(remedy for remedy, given in wanted.items() if not given)}."
+        public_targets(settings, why)
+        raise InputError(why)
+    settings = public_targets(settings, why)
     sensors = tuple(name for name in SENSORS if name in (data.sensors or ()))
-    return settings.replace(data=data.replace(source=None, sensors=sensors, tasks=tasks))
+    return settings.replace(data=settings.data.replace(source=None, sensors=sensors))
 
 
 def _check_held_out(split: Split, availability: Availability, *, named: bool) -> None:

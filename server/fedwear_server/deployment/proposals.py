@@ -24,23 +24,25 @@ def proposals(
         for charge in (state.charges if state else ())
         for subject in charge.cohort
     )
+    target = next(iter(design.spec.contract.tasks), "any")
     training = Instruction(
         stage="statistics",
         cohort=design.cohorts.of_round(0),
         disclosure="masked" if design.settings.federation.secure_sum else "summed",
         spec=design.spec,
         weights=b"",
-        task=Moments(of="channels", moment="mean"),
+        task=Moments(of="inputs", target=target, moment="mean"),
+        dimension=1,
         noise=next(iter(noises(design, study.budget).values()), None),
     )
     scoring = training.replace(
-        stage="evaluate", disclosure="individual", task=Evaluate(of="activity"), noise=None
+        stage="evaluate", disclosure="individual", task=Evaluate(target=target), noise=None
     )
     pool: dict[Role, Ask] = {}
     if split.test and design.spec.contract.tasks and not (state and state.pooled):
         noise, events = pooling_budget(design)
         pooling = scoring.replace(
-            cohort=split.test, disclosure="masked", task=Score(of="activity"), noise=noise
+            cohort=split.test, disclosure="masked", task=Score(target=target), noise=noise
         )
         pool["pool"] = Ask(instruction=pooling, events=events)
 

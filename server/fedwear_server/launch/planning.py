@@ -5,7 +5,8 @@ from itertools import count
 from pathlib import Path
 
 from fedwear_common.errors import InputError
-from fedwear_common.settings.layers import dotted, resolve
+from fedwear_common.settings.layers import resolve
+from fedwear_common.settings.names import dotted, short_name
 from fedwear_common.settings.recipes import Layer
 from fedwear_common.settings.schema import Settings
 from fedwear_server.results.run_folder import (
@@ -17,7 +18,7 @@ from fedwear_server.results.run_folder import (
 )
 from fedwear_server.study.checkpoint import Checkpoint
 
-_INHERITED = ("data.sensors", "data.rate", "model.encoder", "model.inputs", "model.scaling")
+_INHERITED = ("data.rate", "model.encoder", "model.inputs", "model.scaling")
 _NO_PRETRAINING = {"pretrain.rounds": 0, "privacy.shares.pretrain": 0}
 _SPLIT = ("data.test_subjects", "data.folds", "data.validation_subjects")
 
@@ -70,7 +71,10 @@ def _settings(chosen: Layer) -> Settings:
         names.append("data.source")
         if not chosen.keys() & _SPLIT:
             names += _SPLIT
+    if said.data.source in (None, before["data.source"]) and not said.initial.public:
+        names.append("data.sensors")  # Other data may have more, which become fixed features.
     kept = {name: before[name] for name in names if before[name] is not None}
+    kept["model.sensors"] = before["model.sensors"] or before["data.sensors"]
     return resolve(chosen, kept if distils else kept | _NO_PRETRAINING)
 
 
@@ -86,10 +90,10 @@ def check_same(stored: Config, asked: Config, folder: Path) -> None:
         dotted(settings.model_dump()) | {"initial.run": Path(settings.initial.run or "").name}
         for settings in (stored.settings, asked.settings)
     )
-    for name, value in before.items():
-        if now[name] != value and name != "data.source":  # Data may move, if it stays the same.
+    for name, value in (dict.fromkeys(now) | before).items():
+        if now.get(name) != value and name != "data.source":  # Data may move, if it stays the same.
             raise InputError(
-                f"{folder}: it ran with {name} = {value!r}, not {now[name]!r}. "
+                f"{folder}: it ran with {short_name(name)} = {value!r}, not {now.get(name)!r}. "
                 "Resume with the same settings, or start a new run."
             )
     if (stored.origin.fingerprint, stored.origin.splits) != (

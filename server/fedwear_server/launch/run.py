@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Generic, Protocol, Self, TypeVar
 
 from fedwear_common.learning.spec import Contract
+from fedwear_common.settings.applicability import check_applies
 from fedwear_common.settings.recipes import Layer
 from fedwear_common.settings.schema import Settings
 from fedwear_common.threads import one_thread
@@ -98,6 +99,8 @@ class Run(Generic[Source]):
             first = (start.model, start.provenance) if start else None
             designs.append(Design(source.complete(settings, split), split, first))
         settings = _agreed(settings, [design.settings for design in designs])
+        if not stored:
+            check_applies(chosen, settings)
         origin = source.origin(settings, splits).replace(
             id=stored.origin.id if stored else secrets.token_hex(4),
             started=stored.origin.started if stored else f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
@@ -211,4 +214,6 @@ def _agreed(asked: Settings, folds: Sequence[Settings]) -> Settings:
         for name, value in first.data
         if any(getattr(fold.data, name) != value for fold in folds)
     }
-    return first.replace(data=first.data.replace(**differing))
+    alike = all(fold.targets == first.targets for fold in folds)
+    targets = first.targets if alike else asked.targets
+    return first.replace(data=first.data.replace(**differing), targets=targets)

@@ -27,7 +27,7 @@ def _noise(design: Design, stage: str, multiplier: float, steps: int) -> Noise:
     if stage == "statistics" or privacy.unit == "subject":
         return noise
     training = getattr(privacy, stage)
-    return noise.replace(sample_rate=training.sample_rate, group=training.group)
+    return noise.replace(sample_rate=training.sample_rate, group=privacy.pretrain.group)
 
 
 def plan_budget(design: Design, steps: Sequence[Step]) -> dict[str, Event]:
@@ -45,7 +45,8 @@ def plan_budget(design: Design, steps: Sequence[Step]) -> dict[str, Event]:
             "privacy.shares.linear, or privacy.shares.pretrain for a study without labels."
         )
     # No vector is longer than the whole model with its hidden layers.
-    deep = design.spec.replace(architecture=settings.model, fatigue_hidden=settings.fatigue.hidden)
+    deep = design.with_hidden(design.spec.contract.tasks)
+    deep = deep.replace(architecture=settings.model.architecture())
     longest = len(Model.initial(deep, 0).weights()) // 4
     demands = {}
     for stage, count in turns.items():

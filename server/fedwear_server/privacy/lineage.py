@@ -143,5 +143,5 @@ def read_provenance(path: Path) -> Provenance:
 def _encoder_of(spec: ModelSpec, *, alike: bool) -> str:
     """Describes what two models must share: their input, and their layers if they are `alike`."""
     contract, model = spec.contract, spec.architecture
-    signal = f"{'+'.join(contract.sensors)} at {contract.rate:g} Hz, scaled by {model.scaling}"
+    signal = f"{'+'.join(spec.encoder_sensors)} at {contract.rate:g} Hz, scaled by {model.scaling}"
     return f"{signal} ({model.encoder}, {model.inputs} inputs)" if alike else signal

@@ -5,8 +5,9 @@ from collections import Counter, defaultdict
 from fedwear_common.learning.model_file import Provenance
 from fedwear_common.privacy.events import Event, merge
 from fedwear_common.privacy.mechanism import MAX_SEGMENTS, count_groups
-from fedwear_server.study.checkpoint import Charge, Checkpoint
+from fedwear_server.study.checkpoint import Checkpoint
 from fedwear_server.study.design import Design
+from fedwear_server.study.history import Charge
 
 
 def _charged(charge: Charge, segments: int) -> Event:

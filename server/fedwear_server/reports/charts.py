@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import ceil, floor, log10
 
 from fedwear_server.reports.wording import stage_name
-from fedwear_server.study.checkpoint import Row
+from fedwear_server.study.history import Row
 
 _MOST_POINTS = 400
 _MEASURES = {"loss": "loss", "spread": "spread of embeddings", "validation": "validation score"}

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fedwear_common.settings.layers import dotted
+from fedwear_common.settings.names import dotted
 from fedwear_server.reports import charts, wording
 from fedwear_server.reports.board import Outline
 from fedwear_server.reports.charts import Chart, Line

@@ -13,7 +13,7 @@ from rich.text import Text
 from fedwear_server.reports import wording
 from fedwear_server.reports.console import printable
 from fedwear_server.reports.pace import Pace
-from fedwear_server.study.checkpoint import Row
+from fedwear_server.study.history import Row
 from fedwear_server.study.progress import Phase
 
 _QUIET_SECONDS = 10

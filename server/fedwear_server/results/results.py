@@ -14,7 +14,7 @@ from fedwear_server.privacy.timeline import Timeline, timelines
 from fedwear_server.reports.report import report
 from fedwear_server.results.run_folder import REPORT_FILE, Config, Metrics, write_history
 from fedwear_server.results.scores import score
-from fedwear_server.study.checkpoint import Row
+from fedwear_server.study.history import Row
 from fedwear_server.study.stages.pooling import pooling_events
 from fedwear_server.study.study import Outcome
 

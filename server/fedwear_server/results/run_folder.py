@@ -14,10 +14,11 @@ from pydantic import Field
 from fedwear_common.errors import InputError
 from fedwear_common.record import Record
 from fedwear_common.settings.schema import Settings, TaskName
+from fedwear_common.settings.stored import settings_table, stored_settings
 from fedwear_common.storage import exclusive, write_atomically
 from fedwear_common.stored import MIB, read_toml, reading
 from fedwear_server.results.scores import Scores
-from fedwear_server.study.checkpoint import Pooled, Row
+from fedwear_server.study.history import Pooled, Row
 from fedwear_server.study.split import Split
 
 CONFIG_FILE, METRICS_FILE = "config.toml", "metrics.json"
@@ -54,7 +55,7 @@ class Config(Record):
     origin: Origin
 
     def toml(self) -> str:
-        table = self.settings.model_dump(exclude_none=True) | {"run": self.origin.model_dump()}
+        table = settings_table(self.settings) | {"run": self.origin.model_dump()}
         return tomli_w.dumps(table)
 
     def write(self, folder: Path) -> None:
@@ -66,7 +67,7 @@ class Config(Record):
         with reading(path, 16 * MIB, "Name a run's folder, or restore this file from a copy."):
             table = read_toml(path)
             origin = table.pop("run", None)
-            return cls.model_validate({"settings": table, "origin": origin})
+            return cls.model_validate({"settings": stored_settings(table), "origin": origin})
 
 
 class Metrics(Record):

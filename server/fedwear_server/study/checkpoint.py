@@ -2,47 +2,20 @@
 
 import hashlib
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-from fedwear_common.learning.model import Snapshot
+from pydantic import model_validator
+
+from fedwear_common.learning import format_1
+from fedwear_common.learning.model import Model
 from fedwear_common.learning.model_file import MODEL_FILE
-from fedwear_common.privacy.events import Event
+from fedwear_common.learning.spec import Snapshot
 from fedwear_common.record import Record
-from fedwear_common.settings.schema import TaskName
 from fedwear_common.storage import write_atomically
 from fedwear_common.stored import MIB, reading
+from fedwear_server.study.history import CHECKPOINT_FILE, Charge, Pooled, Row
 
-CHECKPOINT_FILE = "checkpoint.msgpack"
 _LARGEST_FILE = 2048 * MIB
-
-
-class Row(Record):
-    """One round. Under DP there is no loss or spread, since either would be a release."""
-
-    stage: str
-    round: int
-    subjects: int
-    seconds: float
-    loss: float | None = None
-    spread: float | None = None
-    validation: float | None = None
-
-
-class Charge(Record):
-    """Everyone who was asked counts as charged, whether or not an answer came back."""
-
-    event: Event
-    cohort: tuple[str, ...]
-    group: int = 0
-
-
-class Pooled(Record):
-    """The mean of some subjects' `Score`s, the deviation of its noise, and what it cost each."""
-
-    subjects: tuple[str, ...]
-    mean: float | None = None
-    noise: float = 0.0
-    event: Event | None = None
 
 
 class Cursor(Record):
@@ -57,18 +30,28 @@ class Cursor(Record):
 
 
 class Checkpoint(Record):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     step: int = 0
     cursor: Cursor = Cursor()
     model: Snapshot
     linear: Snapshot | None = None
     anchors: tuple[str, ...] = ()
+    asked: tuple[str, ...] = ()
     history: tuple[Row, ...] = ()
     charges: tuple[Charge, ...] = ()
     segments: dict[str, int] = {}
-    pooled: dict[TaskName, Pooled] = {}
+    pooled: dict[str, Pooled] = {}
     scores: dict[str, dict[str, tuple[float, ...]]] = {}
     seconds: float = 0.0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, fields: Any) -> Any:
+        match fields:
+            case {"format": 1, "model": {"spec": spec}, "cursor": {"best": best} as cursor}:
+                cursor = {**cursor, "best": format_1.weights(spec, best)}
+                return fields | {"format": 2, "cursor": cursor, "scores": {}}
+        return fields
 
     def save(self, folder: Path) -> None:
         packed = self.pack()
@@ -76,7 +59,7 @@ class Checkpoint(Record):
 
     @classmethod
     def load(cls, folder: Path) -> Self | None:
-        """None if the study has yet to save one. A finished one would be trained over anew."""
+        """Returns None if the study has yet to save one. A finished study must have one."""
         path = folder / CHECKPOINT_FILE
         if not (path.exists() or (folder / MODEL_FILE).exists()):
             return None
@@ -87,5 +70,5 @@ class Checkpoint(Record):
                 raise ValueError("its checksum is wrong")
             file.seek(len(checksum))
             checkpoint = cls.unpack(file.read())
-            checkpoint.model.model()  # Its weights must fit this version's layers.
+            Model.restore(checkpoint.model)  # Its weights must fit this version's layers.
         return checkpoint

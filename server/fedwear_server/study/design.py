@@ -1,5 +1,6 @@
 """All that is fixed before a study's first round."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,30 +8,31 @@ import numpy as np
 import torch
 
 from fedwear_common.errors import InputError
-from fedwear_common.learning.encoders import ENCODERS
+from fedwear_common.learning.encoders import ENCODERS, BuiltIn
 from fedwear_common.learning.model import Model
 from fedwear_common.learning.model_file import Provenance
-from fedwear_common.learning.spec import (
-    MAX_WINDOW,
-    MIN_WINDOW,
-    Contract,
-    FatigueContract,
-    ModelSpec,
-)
+from fedwear_common.learning.spec import Contract, ModelSpec
+from fedwear_common.learning.trial import check_sensors_count
 from fedwear_common.privacy.accounting import Guarantee
 from fedwear_common.privacy.events import Event
 from fedwear_common.protocol.secure_aggregation.roster import threshold
+from fedwear_common.settings.names import short_name
 from fedwear_common.settings.schema import Settings
-from fedwear_common.signals.features import fixed_features
-from fedwear_common.signals.sensors import channel_count
+from fedwear_common.signals.sensors import SENSORS, channel_count
 from fedwear_common.signals.views import Augmenter
+from fedwear_common.targets.kinds import MAX_WINDOW, MIN_WINDOW, Classification, Regression, Target
 from fedwear_server.study.schedule import Cohorts
 from fedwear_server.study.split import Split
 
 
 @dataclass(frozen=True)
 class Design:
-    """`settings` has its sensors, tasks, window and classes filled in."""
+    """A study's settings and subjects, which are checked against each other.
+
+    Attributes:
+        settings: They have their sensors, rate, window and targets filled in.
+        initial: The model that `--from` names, with what it has cost this study's subjects.
+    """
 
     settings: Settings
     split: Split
@@ -40,14 +42,16 @@ class Design:
         self._check_model()
         if self.private:
             self._check_privacy()
-        if self.initial:
-            self._check_initial(*self.initial)
-        elif self.settings.pretrain.objective == "distil":
+        if not self.initial and self.settings.pretrain.objective == "distil":
             raise InputError("A student needs a teacher. Add --from RUN.")
 
     @property
     def private(self) -> bool:
         return self.settings.privacy.epsilon is not None
+
+    @property
+    def by_segment(self) -> bool:
+        return self.private and self.settings.privacy.unit == "segment"
 
     @cached_property
     def cohorts(self) -> Cohorts:
@@ -55,24 +59,31 @@ class Design:
 
     @cached_property
     def spec(self) -> ModelSpec:
-        """With linear heads and no projection: the stages that need more add it."""
-        data, fatigue = self.settings.data, self.settings.fatigue
-        assert data.sensors and data.window and data.tasks is not None
+        """The model with linear heads and no projection. The stages that need more add it."""
+        data = self.settings.data
+        assert data.sensors and data.window and data.rate
         window = self._samples("data.window", data.window)
-        tired = None
-        if "fatigue" in data.tasks:
-            long = self._samples("fatigue.window", fatigue.window)
-            tired = FatigueContract(window=long, cutoff=fatigue.cutoff, range=fatigue.range)
         contract = Contract(
             sensors=data.sensors,
             rate=data.rate,
             window=window,
-            hop=max(1, round(window * (1 - data.overlap))),
-            classes=(data.classes or ()) if "activity" in data.tasks else (),
-            fatigue=tired,
+            hop=self._hop(window),
+            targets=tuple(self._target(name, window) for name in self.settings.targets),
         )
-        architecture = self.settings.model.replace(hidden=0, projection=())
+        architecture = self.settings.model.architecture().replace(projection=())
+        if absent := [name for name in architecture.sensors or () if name not in data.sensors]:
+            raise InputError(f"The encoder needs the sensor {absent[0]}. Add it to --sensors.")
+        own = tuple(name for name in SENSORS if name in (architecture.sensors or data.sensors))
+        architecture = architecture.replace(sensors=None if own == data.sensors else own)
         return ModelSpec(contract=contract, architecture=architecture)
+
+    def with_hidden(self, targets: Collection[str]) -> ModelSpec:
+        """Returns the spec in which these targets' heads have the hidden layer of the settings."""
+        widths = []
+        for name, own in self.settings.targets.items():
+            usual = self.settings.model.hidden if own.kind == "classification" else 0
+            widths.append((usual if own.hidden is None else own.hidden) * (name in targets))
+        return self.spec.replace(hidden=widths if any(widths) else ())
 
     @property
     def guarantee(self) -> Guarantee:
@@ -85,7 +96,7 @@ class Design:
     @property
     def inherited(self) -> dict[str, tuple[Event, ...]]:
         """What the initial model has already cost, and whom."""
-        return self.initial[1].subjects if self.initial and not self.settings.initial.public else {}
+        return self.initial[1].subjects if self.initial else {}
 
     def first_model(self) -> Model:
         model = Model.initial(self.spec, self.settings.seed)
@@ -97,7 +108,38 @@ class Design:
         distils = self.settings.pretrain.objective == "distil"
         return self.initial[0] if self.initial and distils else None
 
+    def _target(self, name: str, window: int) -> Target:
+        own = self.settings.targets[name]
+        if own.window:
+            setting = short_name(f"targets.{name}.window")
+            if (length := self._samples(setting, own.window)) < window:
+                raise InputError(f"{setting} is shorter than data.window. Lengthen it.")
+            window = length
+        if own.kind == "regression":
+            return Regression(
+                name=name, window=window, hop=window, range=own.range, cutoff=own.cutoff
+            )
+        assert own.classes
+        if len(own.classes) == 1:
+            raise InputError(
+                f"{own.classes[0]!r} is the only class of {name}, so there is nothing to tell "
+                f"apart. Label another, or leave {name} out of data.tasks."
+            )
+        if own.display and len(own.display) != len(own.classes):
+            raise InputError(f"targets.{name}.display: name each of {', '.join(own.classes)}.")
+        return Classification(
+            name=name,
+            window=window,
+            hop=self._hop(window),
+            classes=own.classes,
+            display=own.display or (),
+        )
+
+    def _hop(self, window: int) -> int:
+        return max(1, round(window * (1 - self.settings.data.overlap)))
+
     def _samples(self, name: str, seconds: float) -> int:
+        assert self.settings.data.rate
         samples = round(seconds * self.settings.data.rate)
         if not MIN_WINDOW <= samples <= MAX_WINDOW:
             raise InputError(
@@ -107,79 +149,39 @@ class Design:
         return samples
 
     def _check_model(self) -> None:
-        settings, contract = self.settings, self.spec.contract
-        model, kind = settings.model, ENCODERS[settings.model.encoder]
-        blank = torch.zeros(1, contract.window, channel_count(contract.sensors))
+        settings, contract, sensors = self.settings, self.spec.contract, self.spec.encoder_sensors
+        model, entry = settings.model, ENCODERS[settings.model.encoder]
+        blank = torch.zeros(1, contract.window, channel_count(sensors))
         shortest = min(
-            Augmenter(stage.views, contract.sensors, np.random.default_rng(0))(blank).shape[1]
+            Augmenter(stage.views, sensors, np.random.default_rng(0))(blank).shape[1]
             for stage in (settings.pretrain, settings.finetune)
         )
-        if len(contract.classes) == 1:
+        if isinstance(entry, BuiltIn) and shortest < entry.shortest:
             raise InputError(
-                f"{contract.classes[0]!r} is the only activity, so there is nothing to tell apart. "
-                "Label another, or leave activity out of data.tasks."
-            )
-        if contract.fatigue and contract.fatigue.window < contract.window:
-            raise InputError("fatigue.window is shorter than data.window. Lengthen it.")
-        if shortest < kind.shortest:
-            raise InputError(
-                f"The {model.encoder} encoder needs {kind.shortest} samples, and the views leave "
+                f"The {model.encoder} encoder needs {entry.shortest} samples, and the views leave "
                 f"{shortest}. Lengthen data.window."
             )
         if model.inputs != "raw" and model.scaling == "channel":
             raise InputError('Scaling by channel hides gravity: it needs model.inputs = "raw".')
-        if kind.width == 0 and not contract.tasks:
+        built = Model.initial(self.spec, 0)
+        if not (built.width or contract.targets):
             raise InputError(
                 "There is nothing to train: no labels and no encoder. To pretrain under DP, set "
                 "privacy.shares.pretrain=1; otherwise name data.tasks."
             )
-        features = fixed_features(blank, contract.sensors, contract.rate, model.features)
-        if contract.classes and not (kind.width or features.shape[1]):
-            raise InputError(
-                "The activity head has no inputs. Add acc or gyro, an encoder, or "
-                'model.features = "rich", or set data.tasks=fatigue.'
-            )
+        check_sensors_count(built)
 
     def _check_privacy(self) -> None:
-        privacy = self.settings.privacy
-        if privacy.unit == "segment" and self.spec.contract.fatigue:
-            raise InputError(
-                "A fatigue score spans many segments, so the segment unit does not hide it. "
-                "Use --unit subject, or --set data.tasks=activity."
-            )
+        privacy, contract = self.settings.privacy, self.spec.contract
+        for target in contract.targets if privacy.unit == "segment" else ():
+            if target.kind == "regression" or target.window != contract.window:
+                raise InputError(
+                    f"A label of {target.name} spans many segments, so the segment unit does not "
+                    f"hide it. Use --unit subject, or leave {target.name} out of data.tasks."
+                )
         smallest = min(map(len, self.cohorts.census()))
         if privacy.trust == "distributed" and threshold(smallest) <= privacy.colluders:
             raise InputError(
                 f"Too few subjects: a cohort of {smallest} cannot hide its noise from "
                 f"{privacy.colluders} colluders. Add subjects, or use --trust local."
             )
-
-    def _check_initial(self, model: Model, provenance: Provenance) -> None:
-        run = self.settings.initial.run
-        if not model.width:
-            raise InputError(f"{run}: its model has no encoder. Start from a run that trained one.")
-        has, wanted = (_encoder_of(s, alike=not self.teacher) for s in (model.spec, self.spec))
-        if has != wanted:
-            raise InputError(
-                f"{run}: its encoder is for {has}, and this study asks for {wanted}. "
-                "Leave those settings unset."
-            )
-        if self.settings.initial.public:
-            return
-        remedy = "If its subjects are other people, add --set initial.public=true."
-        if seen := [
-            s for s in (*self.split.test, *self.split.validation) if s in provenance.subjects
-        ]:
-            raise InputError(
-                f"{run}: it trained on subject {seen[0]!r}, who would not be unseen. "
-                f"Hold out the same subjects. {remedy}"
-            )
-        if self.private and not provenance.private:
-            raise InputError(f"{run}: it was trained without DP, so no epsilon holds. {remedy}")
-
-
-def _encoder_of(spec: ModelSpec, *, alike: bool) -> str:
-    """What two models must share: their input, and if they are to be `alike`, their layers."""
-    contract, model = spec.contract, spec.architecture
-    signal = f"{'+'.join(contract.sensors)} at {contract.rate:g} Hz, scaled by {model.scaling}"
-    return f"{signal} ({model.encoder}, {model.inputs} inputs)" if alike else signal

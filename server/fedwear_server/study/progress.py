@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from fedwear_server.study.checkpoint import Row
+from fedwear_server.study.history import Row
 
 
 @dataclass(frozen=True)

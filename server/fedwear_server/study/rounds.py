@@ -9,13 +9,15 @@ import torch
 from torch import Tensor
 
 from fedwear_common.errors import StudyError
-from fedwear_common.learning.model import Model, Snapshot
+from fedwear_common.learning.dimensions import dimension
+from fedwear_common.learning.model import Model
 from fedwear_common.privacy.mechanism import Noise
 from fedwear_common.protocol.instruction import Instruction, Labelling
 from fedwear_common.protocol.tasks import Score, Task
 from fedwear_server.aggregation.federation import Federation, RoundLost, Total
-from fedwear_server.study.checkpoint import Charge, Checkpoint, Cursor, Pooled, Row
+from fedwear_server.study.checkpoint import Checkpoint, Cursor
 from fedwear_server.study.design import Design
+from fedwear_server.study.history import Charge, Pooled, Row
 from fedwear_server.study.progress import Progress
 
 _TRIES = 3
@@ -34,8 +36,8 @@ class Rounds:
     ) -> None:
         self.design, self.settings, self.progress = design, design.settings, progress
         self.federation, self._folder, self._noises = federation, folder, noises
-        self.state = Checkpoint.load(folder) or Checkpoint(model=Snapshot.of(design.first_model()))
-        self.model = self.state.model.model()
+        self.state = Checkpoint.load(folder) or Checkpoint(model=design.first_model().snapshot())
+        self.model = Model.restore(self.state.model)
         self._started, self._losses = time.monotonic() - self.state.seconds, 0
 
     @property
@@ -91,13 +93,14 @@ class Rounds:
             spec=model.spec,
             weights=model.weights(),
             task=task,
+            dimension=dimension(task, model),
         )
         question = hashlib.sha256(instruction.pack()).hexdigest()
         known = self.state.scores.get(question, {})
         if asked := self.federation.sharing([s for s in subjects if s not in known]):
             instruction = instruction.replace(cohort=tuple(asked))
             try:
-                answers = self.federation.each(instruction, instruction.mechanism(model))
+                answers = self.federation.each(instruction, instruction.mechanism)
             except RoundLost as lost:
                 raise StudyError(f"Evaluation failed: {lost}.") from lost
             known = known | {s: tuple(vector.tolist()) for s, vector in answers.items()}
@@ -113,17 +116,18 @@ class Rounds:
             spec=self.model.spec,
             weights=self.model.weights(),
             task=task,
+            dimension=dimension(task, self.model),
             noise=noise,
         )
-        mechanism, pooled = instruction.mechanism(self.model), Pooled(subjects=cohort)
+        mechanism, pooled = instruction.mechanism, Pooled(subjects=cohort)
         if noise:
             pooled = pooled.replace(event=mechanism.event("evaluate", 0, 0))
-            self._save(pooled=self.state.pooled | {task.of: pooled})
+            self._save(pooled=self.state.pooled | {task.target: pooled})
         if total := self._sum(instruction, ()):
             count = len(total.subjects)
             mean = min(max(0.5 + float(total.vector) / count, 0), 1)
             pooled = pooled.replace(mean=mean, noise=mechanism.deviation / count**0.5)
-            self._save(pooled=self.state.pooled | {task.of: pooled})
+            self._save(pooled=self.state.pooled | {task.target: pooled})
 
     def units(self, total: Total) -> float:
         """The public number by which a sum is divided."""
@@ -145,7 +149,7 @@ class Rounds:
 
     def _save(self, **changes: object) -> None:
         self.state = self.state.replace(
-            model=Snapshot.of(self.model), seconds=self.seconds, **changes
+            model=self.model.snapshot(), seconds=self.seconds, **changes
         )
         self.state.save(self._folder)
 
@@ -164,6 +168,7 @@ class Rounds:
             spec=self.model.spec,
             weights=self.model.weights(),
             task=task,
+            dimension=dimension(task, self.model),
             noise=noise,
             labelling=Labelling(fraction=fraction, anchors=self.state.anchors),
             seed=self.settings.seed,
@@ -174,19 +179,21 @@ class Rounds:
         """On disk before anyone is asked, so that a crash uses the round up and repeats nothing."""
         charges = [
             Charge(
-                event=each.mechanism(self.model).event(each.stage, 0, each.segment_seconds),
+                event=each.mechanism.event(each.stage, 0, each.segment_seconds),
                 cohort=each.cohort,
                 group=each.noise.group,
             )
             for each in instructions
             if each.noise
         ]
+        asked = {*self.state.asked, *(name for each in instructions for name in each.cohort)}
+        self.state = self.state.replace(asked=tuple(sorted(asked)))
         if charges:
             cursor = self.state.cursor.replace(round=index + 1)
             self._save(charges=(*self.state.charges, *charges), cursor=cursor)
 
     def _sum(self, instruction: Instruction, upcoming: Sequence[str]) -> Total | None:
-        mechanism = instruction.mechanism(self.model)
+        mechanism = instruction.mechanism
         upcoming = self.federation.attending(tuple(upcoming), wait=False)
         while True:
             try:

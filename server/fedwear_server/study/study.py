@@ -7,13 +7,13 @@ from pathlib import Path
 from fedwear_common.learning.model import Model
 from fedwear_common.learning.model_file import Provenance
 from fedwear_common.privacy.events import Event
-from fedwear_common.settings.schema import TaskName
+from fedwear_common.targets.tallies import Tallies
 from fedwear_server.aggregation.federation import Federation
 from fedwear_server.privacy.budget import noises, plan_budget
 from fedwear_server.privacy.provenance import provenance
-from fedwear_server.results.scores import Tallies
-from fedwear_server.study.checkpoint import Charge, Checkpoint, Pooled, Row
+from fedwear_server.study.checkpoint import Checkpoint
 from fedwear_server.study.design import Design
+from fedwear_server.study.history import Charge, Pooled, Row
 from fedwear_server.study.progress import Phase, Progress
 from fedwear_server.study.rounds import Rounds
 from fedwear_server.study.stages.evaluation import evaluate
@@ -36,7 +36,7 @@ class Outcome:
     validation: Tallies
     charges: tuple[Charge, ...]
     inherited: Mapping[str, tuple[Event, ...]]
-    pooled: dict[TaskName, Pooled] = field(default_factory=dict)
+    pooled: dict[str, Pooled] = field(default_factory=dict)
 
 
 def plan(design: Design) -> list[Step]:
@@ -91,7 +91,7 @@ class Study:
             provenance=provenance(design, rounds.state, synthetic=synthetic),
             history=rounds.state.history,
             test=test,
-            linear=evaluate(rounds, linear.model(), split.test) if linear else test,
+            linear=evaluate(rounds, Model.restore(linear), split.test) if linear else test,
             validation=evaluate(rounds, rounds.model, split.validation),
             pooled=pool_scores(rounds),
             seconds=rounds.seconds,

@@ -12,12 +12,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fedwear_client.recordings.prepared import Prepared, Spans
+from fedwear_client.recordings.prepared import Labels, Prepared, Spans
 from fedwear_client.recordings.windows import Indices
 from fedwear_common.learning.model import Model
 from fedwear_common.privacy.mechanism import Mechanism
 from fedwear_common.privacy.randomness import Stream
 from fedwear_common.signals.sensors import Preparation
+from fedwear_common.targets.presets import ACTIVITY
 
 COUNT = 198  # A model has at most 200 classes, and cohorts are of three.
 CLASSES = tuple(f"canary {index}" for index in range(COUNT))
@@ -46,9 +47,9 @@ class Canaries:
         return Prepared(
             signal=self.windows[own].reshape(-1, 3),
             stretches=Spans(first, first + ROWS, np.zeros(len(own))),
-            activity=Spans(first[kept], first[kept] + ROWS, own[kept].astype(float)),
-            classes=CLASSES,
-            fatigue=Spans(first[:0], first[:0], np.zeros(0)),
+            labels={
+                ACTIVITY: Labels(first[kept], first[kept] + ROWS, own[kept].astype(float), CLASSES)
+            },
         )
 
     @torch.no_grad()

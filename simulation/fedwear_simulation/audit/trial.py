@@ -9,11 +9,13 @@ from typing import Literal
 import numpy as np
 import torch
 
+from fedwear_client.backends.pytorch.backend import TorchBackend
 from fedwear_client.core.admission import Order
 from fedwear_client.core.device import Device
 from fedwear_client.core.ledger import Ledger
 from fedwear_client.core.policy import Policy
-from fedwear_common.learning.model import Snapshot
+from fedwear_common.learning.model import Model
+from fedwear_common.learning.spec import Snapshot
 from fedwear_common.privacy.mechanism import LEAST_MULTIPLIER, Mechanism
 from fedwear_common.protocol.instruction import Instruction
 from fedwear_common.protocol.messages import Request, Response
@@ -27,6 +29,7 @@ from fedwear_common.record import Record
 from fedwear_common.settings.layers import resolve
 from fedwear_common.settings.recipes import Layer
 from fedwear_common.settings.schema import Trust, Unit
+from fedwear_common.settings.targets import public_targets
 from fedwear_common.threads import one_thread
 from fedwear_server.aggregation.federation import Federation, Total
 from fedwear_server.privacy.statement import largest
@@ -78,7 +81,10 @@ def _design(chosen: Layer) -> Design:
         "privacy.linear.rounds": _TURNS[privacy.unit] * devices // MIN_COHORT,
         "privacy.linear.sample_rate": 0.5,
     }
-    return Design(resolve({**chosen, **fixed}), Split(train=tuple(map(str, range(devices)))))
+    return Design(
+        public_targets(resolve({**chosen, **fixed}), ""),
+        Split(train=tuple(map(str, range(devices)))),
+    )
 
 
 class _Watched(Federation):
@@ -102,7 +108,9 @@ class _Watched(Federation):
         self._devices = {
             subject: Device(
                 subject=subject,
-                load=partial(canaries.recorded, self._held[subject]),
+                backend=TorchBackend(
+                    subject, partial(canaries.recorded, self._held[subject]), identities[subject]
+                ),
                 policy=policy,
                 ledger=Ledger.create(folder / f"{subject}.sqlite"),
                 identity=identities[subject],
@@ -132,7 +140,7 @@ class _Watched(Federation):
             )
         total = super().sum(instruction, mechanism, upcoming)
         if isinstance(instruction.task, Gradient):
-            model = Snapshot(spec=instruction.spec, weights=instruction.weights).model()
+            model = Model.restore(Snapshot(spec=instruction.spec, weights=instruction.weights))
             for subject in total.subjects:
                 seen, own = total.vector, self._held[subject]
                 if instruction.disclosure != "masked":

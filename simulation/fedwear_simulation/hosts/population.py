@@ -11,6 +11,7 @@ from urllib.parse import quote
 
 from pydantic import Field
 
+from fedwear_client.backends.pytorch.backend import TorchBackend
 from fedwear_client.core.device import Device
 from fedwear_client.core.ledger import Ledger
 from fedwear_client.core.policy import POLICY_FILE, Policy
@@ -23,8 +24,8 @@ from fedwear_common.storage import write_secret
 from fedwear_common.stored import SECRET_BYTES, read_secret
 from fedwear_server.launch.finishing import SECRET_FILE
 from fedwear_server.results.run_folder import DEVICES_FOLDER
-from fedwear_server.study.checkpoint import CHECKPOINT_FILE
 from fedwear_server.study.design import Design
+from fedwear_server.study.history import CHECKPOINT_FILE
 from fedwear_simulation.datasets.dataset import Dataset
 
 
@@ -70,7 +71,9 @@ class Population(Record):
     def device(self, dataset: Dataset, roster: Roster, subject: str) -> Device:
         return Device(
             subject=subject,
-            load=partial(dataset.load, subject),
+            backend=TorchBackend(
+                subject, partial(dataset.load, subject), _identity(self.secret, subject)
+            ),
             policy=self.policy.replace(share_score=subject in self.evaluated),
             ledger=Ledger(_ledger_path(Path(self.folder), subject)),
             identity=_identity(self.secret, subject),

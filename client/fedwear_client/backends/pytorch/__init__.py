@@ -1,1 +1,1 @@
-"""What a device computes for each kind of instruction."""
+"""The backend that computes with PyTorch."""

@@ -2,64 +2,52 @@
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from fedwear_client.backends.examples import chunks
-from fedwear_client.backends.pytorch.context import TaskContext, Units, whole
+from fedwear_client.backends.pytorch.context import Blocks, TaskContext, whole
+from fedwear_client.backends.pytorch.examples import chunks
 from fedwear_client.recordings.windows import UNLABELLED
-from fedwear_common.protocol.tasks import FATIGUE_TOTALS, Evaluate, Score
+from fedwear_common.protocol.tasks import Evaluate, Score
 from fedwear_common.targets.f1 import f1_scores
+from fedwear_common.targets.kinds import Classification
+from fedwear_common.targets.tallies import Confusion, Errors, Tally
 
 
-def _confusion(truth: Tensor, probabilities: Tensor) -> Tensor:
-    classes = probabilities.shape[1]
-    return (truth * classes + probabilities.argmax(1)).bincount(minlength=(classes + 1) * classes)
+def _tally(name: str, context: TaskContext) -> Tally:
+    model, examples = context.model, context.examples(name)
+    target, known = examples.target, examples.classes != UNLABELLED
+    # Under DP the time taken must not show how many windows have a label.
+    indices = examples.everything if context.mechanism.noise else np.flatnonzero(known)
+    parts = [model.answer(name, examples.inputs(model, chunk)) for chunk in chunks(indices, 4096)]
+    if not parts:
+        return Confusion.empty(target.classes) if isinstance(target, Classification) else Errors()
+    answers = torch.cat(parts).numpy(force=True)[known[indices]]
+    if isinstance(target, Classification):
+        return Confusion.of(target.classes, examples.classes[known], answers)
+    baseline = float(model.score_scaling(name).centre)
+    return Errors.of(examples.labels.numpy()[known], answers, baseline, target.limits)
 
 
-def _errors(truth: Tensor, answers: Tensor, baseline: float) -> Tensor:
-    error, naive = (answers - truth).double(), (baseline - truth).double()
-    fatigued, called = truth >= 0.5, answers >= 0.5
-    totals = [torch.ones_like(error), error.abs(), error**2, naive.abs(), naive**2]
-    calls = [
-        fatigued & called,
-        ~fatigued & called,
-        fatigued & ~called,
-        fatigued == (baseline >= 0.5),
-    ]
-    return torch.stack(totals + calls).sum(1)
+def evaluate(task: Evaluate, context: TaskContext) -> Blocks:
+    if isinstance(tally := _tally(task.target, context), Confusion):
+        vector = tally.vector()
+    else:
+        vector = tally.vector(float(context.model.score_scaling(task.target).scale))
+    yield whole(torch.from_numpy(vector))
 
 
-def _totals(task: Evaluate, context: TaskContext) -> Tensor:
-    model, examples = context.model, context.examples(task.of)
-    total = torch.zeros(task.dimension(model), dtype=torch.float64)
-    for chunk in chunks(np.flatnonzero(examples.classes != UNLABELLED), 4096):
-        answers = model.answer(task.of, examples.inputs(model, chunk)).cpu()
-        if task.of == "activity":
-            total += _confusion(examples.targets[chunk], answers)
-        else:
-            total += _errors(examples.targets[chunk], answers, float(model.scores.centre))
-    return total
-
-
-def evaluate(task: Evaluate, context: TaskContext) -> Units:
-    yield whole(_totals(task, context) * task.scales(context.model))
-
-
-def own_scores(task: Evaluate, context: TaskContext) -> dict[str, float]:
-    """Empty without labels."""
-    total = _totals(task, context)
-    if not total.any():
+@torch.no_grad()
+def own_scores(target: str, context: TaskContext) -> dict[str, float]:
+    """Returns the scores that a device shows its owner, or none if it has no labels."""
+    if not (windows := (tally := _tally(target, context)).windows):
         return {}
-    if task.of == "activity":
-        counts = total.round().long().view(-1, len(context.model.spec.contract.classes)).numpy()
-        windows, right = int(counts.sum()), int(counts.trace())
-        return {"f1_weighted": f1_scores(counts)[0], "accuracy": right / windows}
-    sums = dict(zip(FATIGUE_TOTALS, (total / total[0]).tolist(), strict=False))
-    return {"mae": sums["absolute"], "baseline_mae": sums["baseline_absolute"]}
+    if isinstance(tally, Confusion):
+        right = int(tally.counts.trace())
+        return {"f1_weighted": f1_scores(tally.counts)[0], "accuracy": right / windows}
+    return {"mae": tally.absolute / windows, "baseline_mae": tally.baseline_absolute / windows}
 
 
-def score(task: Score, context: TaskContext) -> Units:
-    own = own_scores(Evaluate(of=task.of), context)
+def score(task: Score, context: TaskContext) -> Blocks:
+    own = own_scores(task.target, context)
     errors = own.get("mae", 0) + own.get("baseline_mae", 0)
     value = own["mae"] / errors if errors else own.get("f1_weighted", 0.5)
     yield whole(torch.tensor(value - 0.5, dtype=torch.float64))

@@ -1,4 +1,4 @@
-"""Local training, for a study without differential privacy."""
+"""Local training for FedAvg, in a study without differential privacy."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -6,9 +6,10 @@ from itertools import islice
 import numpy as np
 import torch
 
-from fedwear_client.backends.pytorch.context import TaskContext, Units, whole
-from fedwear_client.backends.pytorch.losses import head_losses, pretraining_loss, training
+from fedwear_client.backends.pytorch.context import Blocks, TaskContext, whole
+from fedwear_client.backends.pytorch.losses import head_losses, pretraining_loss
 from fedwear_client.recordings.windows import Indices
+from fedwear_common.learning.losses import training
 from fedwear_common.learning.model import flatten
 from fedwear_common.learning.objectives.batch import Loss
 from fedwear_common.protocol.tasks import Train
@@ -24,15 +25,15 @@ def _batches(task: Train, context: TaskContext, indices: Indices, size: int) -> 
 
 
 def _losses(task: Train, context: TaskContext) -> Iterator[tuple[Loss, int]]:
-    """Each step's loss, and how many windows it covers."""
-    goal, size = task.goal, task.training.batch
-    if goal.objective:
-        for batch in _batches(task, context, context.examples("activity").everything, size):
+    """Yields each step's loss, and how many windows it covers."""
+    spec, size = task.loss, task.training.batch_size
+    if spec.objective:
+        for batch in _batches(task, context, context.examples(None).everything, size):
             if len(batch) > 1:
-                yield pretraining_loss(goal, context, batch), len(batch)
+                yield pretraining_loss(spec, context, batch), len(batch)
         return
     plans = {}
-    for name in goal.tasks:
+    for name in spec.targets:
         examples = context.examples(name)
         # A batch holds the same length of signal for each task.
         share = context.model.spec.contract.window / examples.windows.length
@@ -40,13 +41,15 @@ def _losses(task: Train, context: TaskContext) -> Iterator[tuple[Loss, int]]:
             task, context, np.flatnonzero(examples.labelled), max(2, int(size * share))
         )
     for step in range(max(map(len, plans.values()))):
-        losses = [head_losses(goal, context, n, p[step]) for n, p in plans.items() if step < len(p)]
+        losses = [head_losses(spec, context, n, p[step]) for n, p in plans.items() if step < len(p)]
         yield Loss(torch.stack([loss.mean() for loss in losses]).sum()), sum(map(len, losses))
 
 
-def train(task: Train, context: TaskContext) -> Units:
-    with training(task.goal, context, mixed=task.precision == "mixed") as weights:
-        before, rate = flatten(weights), task.training.rate
+def train(task: Train, context: TaskContext) -> Blocks:
+    with training(
+        task.loss, context.model, context.rng, mixed=task.precision == "mixed"
+    ) as weights:
+        before, rate = flatten(weights), task.training.learning_rate
         encoder = set(context.model.encoder.parameters())
         groups = [
             {"params": [w for w in weights if w in encoder], "lr": rate * task.encoder_rate},

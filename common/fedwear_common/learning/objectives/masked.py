@@ -13,22 +13,23 @@ _SPAN = 8  # Samples that are hidden together. A lone one could be interpolated.
 _PATCH = 16  # Samples that one step of the encoder restores: the longest stride.
 
 
-def projection(model: Model, goal: LossSpec, widths: tuple[int, ...]) -> tuple[int, ...]:
+def projection(model: Model, spec: LossSpec, widths: tuple[int, ...]) -> tuple[int, ...]:
     return *widths[:1], _PATCH * model.encoder.channels
 
 
-def loss(model: Model, batch: Batch, goal: LossSpec) -> Loss:
+def loss(model: Model, batch: Batch, spec: LossSpec) -> Loss:
     """Hides `views.mask` of the signals that the first convolution sees, and at least one span."""
     encoder = model.encoder
-    signals = encoder.signals(batch.augment(model.scaling(batch.windows)))
+    signals = encoder.signals(batch.augment(model.scaled(batch.windows)))
     count, length, _ = signals.shape
     spans = ceil(length / _SPAN)
     ranks = batch.augment.rng.random((count, spans)).argsort(1)
-    chosen = (ranks < max(1, round(goal.views.mask * spans))).repeat(_SPAN, 1)[:, :length]
+    chosen = (ranks < max(1, round(spec.views.mask * spans))).repeat(_SPAN, 1)[:, :length]
     hidden = torch.from_numpy(chosen).to(signals)[..., None]
 
     steps = encoder.steps(signals * (1 - hidden), every=_PATCH)
-    trimmed = encoder.kind.shortest // 2 - 1  # What unpadded convolutions take off each end.
+    assert encoder.built_in
+    trimmed = encoder.built_in.shortest // 2 - 1  # What unpadded convolutions take off each end.
     centres = trimmed + _PATCH * np.arange(steps.shape[1])
     at = (centres[:, None] + np.arange(_PATCH)).ravel()
     at = at[at < length]

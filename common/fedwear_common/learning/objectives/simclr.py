@@ -17,7 +17,7 @@ def nt_xent(projections: Tensor, temperature: float) -> Tensor:
     return functional.cross_entropy(similarity, partner)
 
 
-def loss(model: Model, batch: Batch, goal: LossSpec) -> Loss:
+def loss(model: Model, batch: Batch, spec: LossSpec) -> Loss:
     pairs = torch.cat([batch.windows, batch.neighbours])
     projections = model.projection(model.embed(pairs, batch.augment))
-    return Loss(nt_xent(projections, goal.temperature), spread(projections))
+    return Loss(nt_xent(projections, spec.temperature), spread(projections))

@@ -14,32 +14,36 @@ from fedwear_server.study.stages.fedavg import remembered
 from fedwear_server.study.stages.step import Step
 
 
-def dp_sgd_step(design: Design, stage: str, goal: LossSpec, training: PrivateTraining) -> Step:
-    cost = 1 if "encoder" in goal.parts else 0.2
+def dp_sgd_step(design: Design, stage: str, loss: LossSpec, training: PrivateTraining) -> Step:
+    cost = 1 if loss.encoder else 0.2
     turns = design.cohorts.most_turns(training.rounds)
-    return Step(stage, partial(_descend, stage, goal, training), training.rounds, cost, turns)
+    return Step(stage, partial(_dp_sgd, stage, loss, training), training.rounds, cost, turns)
 
 
-def _descend(stage: str, goal: LossSpec, training: PrivateTraining, rounds: Rounds) -> None:
-    weights = rounds.model.trainable(goal.parts, goal.frozen_layers)
+def _dp_sgd(stage: str, loss: LossSpec, training: PrivateTraining, rounds: Rounds) -> None:
+    weights = rounds.model.trainable(loss)
     encoder = set(rounds.model.encoder.parameters())
-    slower = 1 if goal.objective else rounds.settings.finetune.encoder_rate
+    slower = 1 if loss.objective else rounds.settings.finetune.encoder_rate
     rates = flatten([torch.full_like(w, slower if w in encoder else 1) for w in weights])
     first_averaged = training.rounds - ceil(training.average * training.rounds)
 
     # Of the units that took part, the public share expected to give a vector.
     giving = 1.0
     if rounds.settings.privacy.unit == "segment":
-        share = 1 / training.group if goal.objective else rounds.settings.data.label_fraction
+        share = (
+            1 / rounds.settings.privacy.pretrain.group
+            if loss.objective
+            else rounds.settings.data.label_fraction
+        )
         giving = training.sample_rate * share
 
     for index in rounds.remaining(training.rounds):
-        total = rounds.round(stage, Gradient(goal=goal), index, training.clip)
+        total = rounds.round(stage, Gradient(loss=loss), index, training.clip)
         cursor = rounds.state.cursor
         if total:
             gradient = (total.vector / (rounds.units(total) * giving * training.clip)).float()
             velocity = training.momentum * remembered(cursor.velocity, gradient) + gradient
-            assign(weights, flatten(weights) - training.rate * rates * velocity)
+            assign(weights, flatten(weights) - training.learning_rate * rates * velocity)
             cursor = cursor.replace(velocity=velocity.numpy().tobytes())
             if index >= first_averaged:
                 tail = remembered(cursor.tail, gradient) + flatten(weights)

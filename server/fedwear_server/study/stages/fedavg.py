@@ -1,4 +1,4 @@
-"""Federated averaging with server momentum (Hsu et al. 2019), for a study without DP."""
+"""FedAvg with server momentum (Hsu et al. 2019), for a study without DP."""
 
 from functools import partial
 from math import cos, pi
@@ -20,24 +20,26 @@ _PATIENCE = 3
 
 
 def fedavg_step(design: Design, stage: str, task: Train, *, select: bool = False) -> Step:
-    """With `select`, it ends on the round that validation subjects score best."""
-    cost = (2 if task.goal.objective else 1) if "encoder" in task.goal.parts else 0.2
+    """Plans a stage of FedAvg. With `select`, it ends on the round that validates best."""
+    cost = (2 if task.loss.objective else 1) if task.loss.encoder else 0.2
     run = partial(_average, stage, task, select and bool(design.split.validation))
     return Step(stage, run, task.training.rounds, cost, validations=int(select))
 
 
 def remembered(stored: bytes, like: Tensor) -> Tensor:
-    """A vector from the checkpoint, or zeros before the first round."""
+    """Returns a vector from the checkpoint, or zeros before the first round."""
     return torch.tensor(np.frombuffer(stored, np.float32)) if stored else torch.zeros_like(like)
 
 
 def _average(stage: str, task: Train, select: bool, rounds: Rounds) -> None:
     model, training = rounds.model, task.training
-    weights = model.trainable(task.goal.parts, task.goal.frozen_layers)
+    weights = model.trainable(task.loss)
     for index in rounds.remaining(training.rounds):
         decay = (1 + cos(pi * index / training.rounds)) / 2 if training.schedule == "cosine" else 1
         total = rounds.round(
-            stage, task.replace(training=training.replace(rate=training.rate * decay)), index
+            stage,
+            task.replace(training=training.replace(learning_rate=training.learning_rate * decay)),
+            index,
         )
         assert total is not None
         cursor, measures = rounds.state.cursor, {}
@@ -48,7 +50,7 @@ def _average(stage: str, task: Train, select: bool, rounds: Rounds) -> None:
             assign(weights, flatten(weights) + velocity)
             cursor = cursor.replace(velocity=velocity.numpy().tobytes())
             measures["loss"] = loss / windows
-            if task.goal.objective:
+            if task.loss.objective:
                 measures["spread"] = spread / windows
         if select:
             measures["validation"] = score = validation_score(rounds, model)
@@ -71,5 +73,5 @@ def _check_collapse(rounds: Rounds) -> None:
     if len(recent) == _PATIENCE and max(recent) < _COLLAPSED:
         raise StudyError(
             f"The representation has collapsed: for {_PATIENCE} rounds, all windows have had "
-            "nearly the same one. Lower pretrain.rate, or check that the recordings vary."
+            "nearly the same one. Lower pretrain.learning_rate, or check that the recordings vary."
         )

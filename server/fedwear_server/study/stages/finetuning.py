@@ -1,7 +1,10 @@
 """Training the encoder together with its heads."""
 
+from itertools import zip_longest
+
 from fedwear_common.errors import InputError
-from fedwear_common.learning.model import Snapshot, assign, flatten
+from fedwear_common.learning.model import Model, assign, flatten
+from fedwear_common.learning.trial import check_loss
 from fedwear_common.protocol.tasks import LossSpec, Train
 from fedwear_server.study.design import Design
 from fedwear_server.study.rounds import Rounds
@@ -17,11 +20,12 @@ def finetuning_steps(design: Design) -> list[Step]:
     settings, tuning, spec = design.settings, design.settings.finetune, design.spec
     privacy, every = settings.privacy, spec.contract.tasks
     # Under DP no head is fitted twice, so all of them move with the encoder.
-    tasks = every if design.private else tuple(task for task in every if task in tuning.tasks)
+    named = tuple(t.name for t in spec.contract.targets if {t.name, t.kind} & set(tuning.tasks))
+    tasks = every if design.private else named
     wanted = (
         privacy.shares.finetune and privacy.finetune.rounds if design.private else tuning.rounds
     )
-    layers = len(design.first_model().encoder_layers())
+    layers = len(design.first_model().encoder.layers())
     if not (wanted and tasks and layers):
         return []
     if tuning.frozen_layers >= layers:
@@ -29,30 +33,26 @@ def finetuning_steps(design: Design) -> list[Step]:
             f"finetune.frozen_layers: the encoder has {layers} layers, so at most {layers - 1} can "
             "be frozen. To freeze them all, set finetune.rounds=0."
         )
-    goal = LossSpec(
-        parts=("encoder", *tasks),
+    loss = LossSpec(
+        targets=tasks,
+        encoder=True,
         frozen_layers=tuning.frozen_layers,
         views=tuning.views,
         smoothing=tuning.smoothing,
     )
     train = Train(
-        goal=goal,
+        loss=loss,
         training=tuning.shared(),
         encoder_rate=tuning.encoder_rate,
         precision=tuning.precision,
     )
-    deep = spec.replace(
-        architecture=spec.architecture.replace(
-            hidden=settings.model.hidden * ("activity" in tasks)
-        ),
-        fatigue_hidden=settings.fatigue.hidden * ("fatigue" in tasks),
-    )
-
+    deep = design.with_hidden(tasks)
+    check_loss(deep, loss, by_segment=design.by_segment)
     steps = [Step("finetune", _keep_linear)]
     if design.private:
         steps += [
             reshape_step("finetune", deep),
-            dp_sgd_step(design, "finetune", goal, privacy.finetune),
+            dp_sgd_step(design, "finetune", loss, privacy.finetune),
         ]
     elif tuning.refit:
         # With the fixed features at hand, the encoder would have little left to learn.
@@ -61,8 +61,9 @@ def finetuning_steps(design: Design) -> list[Step]:
                 "finetune", deep.replace(architecture=deep.architecture.replace(features="none"))
             )
         )
-        if "activity" in tasks and not deep.architecture.hidden:
-            steps += head_steps(design, "activity", "finetune")
+        for target, hidden in zip_longest(spec.contract.targets, deep.hidden):
+            if target.name in tasks and target.kind == "classification" and not hidden:
+                steps += head_steps(design, target.name, "finetune")
         steps += [fedavg_step(design, "finetune", train), reshape_step("finetune", spec)]
         if settings.pretrain.rounds or (design.initial and not design.teacher):
             steps.append(Step("finetune", _blend, cost=0))
@@ -79,21 +80,23 @@ def finetuning_steps(design: Design) -> list[Step]:
 
 
 def _keep_linear(rounds: Rounds) -> None:
-    rounds.state = rounds.state.replace(linear=Snapshot.of(rounds.model))
+    rounds.state = rounds.state.replace(linear=rounds.model.snapshot())
 
 
 def _blend(rounds: Rounds) -> None:
-    """Wortsman et al. 2022. Fine-tuning fits the labelled people's ways of moving; weights between
-    its and the pretrained ones hold up better for other people."""
+    """Moves the encoder back towards its pretrained weights (Wortsman et al. 2022).
+
+    Fine-tuning fits the labelled people's ways of moving, and a blend holds up better for others.
+    """
     assert rounds.state.linear is not None
-    tuned = rounds.model.trainable(["encoder"])
-    pretrained = rounds.state.linear.model().trainable(["encoder"])
+    tuned = list(rounds.model.encoder.parameters())
+    pretrained = list(Model.restore(rounds.state.linear).encoder.parameters())
     assign(tuned, flatten(tuned).lerp(flatten(pretrained), rounds.settings.finetune.blend))
 
 
 def _choose(rounds: Rounds) -> None:
     assert rounds.state.linear is not None
-    linear = rounds.state.linear.model()
+    linear = Model.restore(rounds.state.linear)
     if validation_score(rounds, linear) > validation_score(rounds, rounds.model):
         rounds.progress.note("The validation subjects prefer the linear head, so it is kept.")
         rounds.model = linear

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from fedwear_common.errors import InputError
+from fedwear_common.learning.dimensions import gram_side
 from fedwear_common.learning.model import Model, assign, flatten
 from fedwear_common.learning.ridge import solve_ridge, unpack_gram
 from fedwear_common.protocol.tasks import Gram, LabelCounts, LeaveOut, LossSpec, Train
-from fedwear_common.settings.schema import TaskName
 from fedwear_server.aggregation.federation import Total
 from fedwear_server.study.design import Design
 from fedwear_server.study.rounds import Rounds
@@ -28,29 +28,31 @@ _PENALTIES = tuple(product((1e6, 100.0, 10.0, 1.0), (1e6, 30.0, 3.0, 0.3, 0.03, 
 
 
 def label_steps(design: Design) -> list[Step]:
-    thinned = design.settings.data.label_fraction < 1 and design.spec.contract.classes
-    return [Step("statistics", _keep_each_class)] if thinned and not design.private else []
+    if design.private or design.settings.data.label_fraction == 1:
+        return []
+    targets = [t.name for t in design.spec.contract.targets if t.kind == "classification"]
+    return [Step("statistics", partial(_keep_each_class, target)) for target in targets]
 
 
-def head_steps(design: Design, task: TaskName, stage: str = "linear") -> list[Step]:
-    settings, goal = design.settings, LossSpec(parts=(task,))
-    steps = input_steps(design, task)
+def head_steps(design: Design, target: str, stage: str = "linear") -> list[Step]:
+    settings, loss = design.settings, LossSpec(targets=(target,))
+    steps = input_steps(design, target)
     if design.private:
         if settings.privacy.shares.linear:
-            steps.append(dp_sgd_step(design, stage, goal, settings.privacy.linear))
+            steps.append(dp_sgd_step(design, stage, loss, settings.privacy.linear))
     elif settings.linear.method == "sgd":
-        train = Train(goal=goal, training=settings.linear.shared())
+        train = Train(loss=loss, training=settings.linear.shared())
         steps.append(fedavg_step(design, stage, train, select=True))
     else:
-        steps.append(Step(stage, partial(_solve, stage, task)))
+        steps.append(Step(stage, partial(_solve, stage, target)))
     return steps
 
 
-def _keep_each_class(rounds: Rounds) -> None:
+def _keep_each_class(target: str, rounds: Rounds) -> None:
     """Devices thin their labels alone. If a class is lost, more of them keep one of each."""
     everyone = [subject for cohort in rounds.design.cohorts.census() for subject in cohort]
     while True:
-        total = rounds.census("statistics", LabelCounts())
+        total = rounds.census("statistics", LabelCounts(target=target))
         assert total is not None
         present, kept = (total.vector > 0.5).chunk(2)
         anchors = len(rounds.state.anchors)
@@ -63,35 +65,38 @@ def _gram(stage: str, asked: Gram, rounds: Rounds) -> tuple[Total, Tensor]:
     total = rounds.census(stage, asked)
     assert total is not None
     rounds.record(stage, asked.guess, total)
-    return total, unpack_gram(total.vector, asked.side(rounds.model))
+    return total, unpack_gram(total.vector, gram_side(rounds.model, asked.target))
 
 
-def _fit(model: Model, task: TaskName, gram: Tensor, penalty: tuple[float, float]) -> None:
-    solution = solve_ridge(gram, model.heads[task].width, model.width, penalty)
-    solution *= _SHARPNESS if task == "activity" else 1
-    assign(model.trainable([task]), flatten([solution[:-1].T, solution[-1]]))
+def _fit(model: Model, target: str, gram: Tensor, penalty: tuple[float, float]) -> None:
+    solution = solve_ridge(gram, model.heads[target].width, model.width, penalty)
+    solution *= _SHARPNESS if model.spec.contract.target(target).kind == "classification" else 1
+    assign(list(model.heads[target].parameters()), flatten([solution[:-1].T, solution[-1]]))
 
 
-def _solve(stage: str, task: TaskName, rounds: Rounds) -> None:
-    model, linear, width = rounds.model, rounds.settings.linear, rounds.model.heads[task].width
-    total, gram = _gram(stage, Gram(of=task), rounds)
+def _solve(stage: str, target: str, rounds: Rounds) -> None:
+    model, linear, width = rounds.model, rounds.settings.linear, rounds.model.heads[target].width
+    total, gram = _gram(stage, Gram(target=target), rounds)
     labelled = float(gram[width, width])
     if labelled < 0.5:
         raise InputError(
-            f"No training subject has a window labelled with {task}. Check the labels with "
+            f"No training subject has a window labelled with {target}. Check the labels with "
             "`fedwear data check`, shorten the window, or change data.tasks."
         )
     penalty = linear.ridge, linear.ridge
-    if task == "fatigue":
+    regression = model.spec.contract.target(target).kind == "regression"
+    if regression:
         # Windows share their recording's score, so only other subjects show what generalises.
-        trial = LeaveOut(gram=total.vector.numpy().astype("<f8").tobytes(), penalties=_PENALTIES)
+        trial = LeaveOut(
+            target=target, gram=total.vector.numpy().astype("<f8").tobytes(), penalties=_PENALTIES
+        )
         errors = rounds.census(stage, trial, among=total.subjects)
         assert errors is not None
         penalty = _PENALTIES[int(errors.vector.argmin())]
-    _fit(model, task, gram, penalty)
-    if task == "activity" and labelled < _SCARCE * width:
+    _fit(model, target, gram, penalty)
+    if not regression and labelled < _SCARCE * width:
         for guess in range(1, linear.self_training + 1):
-            _, guessed = _gram(stage, Gram(of=task, guess=guess), rounds)
+            _, guessed = _gram(stage, Gram(target=target, guess=guess), rounds)
             if guessed[width, width] < 0.5:  # Every window has a label.
                 return
-            _fit(model, task, gram + guessed, penalty)
+            _fit(model, target, gram + guessed, penalty)

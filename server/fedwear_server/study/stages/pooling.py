@@ -6,10 +6,9 @@ from fedwear_common.privacy.events import Event, merge
 from fedwear_common.privacy.mechanism import Mechanism, Noise
 from fedwear_common.protocol.secure_aggregation.roster import MAX_COHORT
 from fedwear_common.protocol.tasks import Score
-from fedwear_common.settings.schema import TaskName
 from fedwear_server.privacy.calibration import Demand, calibrate
-from fedwear_server.study.checkpoint import Pooled
 from fedwear_server.study.design import Design
+from fedwear_server.study.history import Pooled
 from fedwear_server.study.rounds import Rounds
 
 
@@ -27,17 +26,17 @@ def pooling_budget(design: Design) -> tuple[Noise | None, tuple[Event, ...]]:
     return noise.replace(multiplier=planned.noise_multiplier), (planned,)
 
 
-def pool_scores(rounds: Rounds) -> dict[TaskName, Pooled]:
+def pool_scores(rounds: Rounds) -> dict[str, Pooled]:
     design = rounds.design
     for task in design.spec.contract.tasks:
         if task not in rounds.state.pooled and (
             cohort := rounds.federation.pooling(design.split.test)
         ):
-            rounds.pool(Score(of=task), cohort, pooling_budget(design)[0])
+            rounds.pool(Score(target=task), cohort, pooling_budget(design)[0])
     return rounds.state.pooled
 
 
-def pooling_events(pooled: Mapping[TaskName, Pooled]) -> dict[str, tuple[Event, ...]]:
+def pooling_events(pooled: Mapping[str, Pooled]) -> dict[str, tuple[Event, ...]]:
     events: dict[str, tuple[Event, ...]] = {}
     for each in pooled.values():
         if each.event:

@@ -1,7 +1,7 @@
 """Training the encoder without labels. No instruction of this stage reads one."""
 
-from fedwear_common.learning.model import Snapshot
 from fedwear_common.learning.objectives import OBJECTIVES
+from fedwear_common.learning.trial import check_loss
 from fedwear_common.protocol.tasks import LossSpec, Train
 from fedwear_server.study.design import Design
 from fedwear_server.study.stages.dp_sgd import dp_sgd_step
@@ -14,21 +14,23 @@ def pretraining_steps(design: Design) -> list[Step]:
     settings, privacy, spec = design.settings.pretrain, design.settings.privacy, design.spec
     if spec.architecture.encoder == "none" or (design.private and not privacy.shares.pretrain):
         return []
-    goal = LossSpec(
+    loss = LossSpec(
         objective=settings.objective,
-        parts=("encoder", "projection"),
+        encoder=True,
         views=settings.views,
         temperature=settings.temperature,
         neighbours=settings.neighbours,
-        teacher=Snapshot.of(design.teacher) if design.teacher else None,
+        teacher=design.teacher.snapshot() if design.teacher else None,
     )
     if design.private:
-        step = dp_sgd_step(design, "pretrain", goal, privacy.pretrain)
+        step = dp_sgd_step(design, "pretrain", loss, privacy.pretrain)
     else:
-        train = Train(goal=goal, training=settings.shared(), precision=settings.precision)
+        train = Train(loss=loss, training=settings.shared(), precision=settings.precision)
         step = fedavg_step(design, "pretrain", train)
     shape = OBJECTIVES[settings.objective].projection
-    widths = shape(design.first_model(), goal, design.settings.model.projection)
+    widths = shape(design.first_model(), loss, design.settings.model.projection)
     projected = spec.replace(architecture=spec.architecture.replace(projection=widths))
+    if step.rounds:
+        check_loss(projected, loss, by_segment=design.by_segment)
     steps = [reshape_step("pretrain", projected), step, reshape_step("pretrain", spec)]
     return steps if step.rounds else []

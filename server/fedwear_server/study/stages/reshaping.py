@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from fedwear_common.learning.heads import RegressionHead
 from fedwear_common.learning.model import Model
 from fedwear_common.learning.spec import ModelSpec
 from fedwear_server.study.rounds import Rounds
@@ -9,15 +10,20 @@ from fedwear_server.study.stages.step import Step
 
 
 def reshape_step(stage: str, spec: ModelSpec) -> Step:
-    """Whatever still fits is kept."""
+    """Plans a change of the model's spec, which keeps every weight that still fits."""
     return Step(stage, partial(_reshape, spec), cost=0)
 
 
 def _reshape(spec: ModelSpec, rounds: Rounds) -> None:
     old, new = rounds.model, Model.initial(spec, rounds.settings.seed)
-    new.adopt(old, ["scaling", "encoder", "scores"])
-    for task, head in new.heads.items():
-        if head.width == old.heads[task].width:
-            alike = len(head.layers) == len(old.heads[task].layers)
-            new.adopt(old, [task if alike else f"{task}.scaling"])
+    new.adopt(old, ["scaling", "encoder"])
+    for index, (head, before) in enumerate(
+        zip(new.heads.values(), old.heads.values(), strict=True)
+    ):
+        parts = ["scores"] if isinstance(head, RegressionHead) else []
+        if head.width == before.width:
+            parts += (
+                ["scaling", "layers"] if len(head.layers) == len(before.layers) else ["scaling"]
+            )
+        new.adopt(old, [f"head_list.{index}.{part}" for part in parts])
     rounds.model = new

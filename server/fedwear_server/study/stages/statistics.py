@@ -1,4 +1,4 @@
-"""Centres and scales: of the channels, of the fatigue scores, and of each head's inputs."""
+"""Centres and scales: of the channels, of a regression's scores, and of each head's inputs."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,9 +6,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from fedwear_common.learning.model import Scaling
+from fedwear_common.learning.heads import Scaling
 from fedwear_common.protocol.tasks import Moments
-from fedwear_common.settings.schema import TaskName
 from fedwear_common.signals.sensors import SENSORS, columns
 from fedwear_server.study.design import Design
 from fedwear_server.study.rounds import Rounds
@@ -21,18 +20,18 @@ def channel_steps(design: Design) -> list[Step]:
     return [Step("statistics", _scale_channels)] if wanted else []
 
 
-def input_steps(design: Design, task: TaskName) -> list[Step]:
+def input_steps(design: Design, target: str) -> list[Step]:
     """For a head that has just been made, or whose encoder has changed."""
     if not design.private:
-        return [Step("statistics", partial(_standardise, task), cost=1)]
+        return [Step("statistics", partial(_standardise, target), cost=1)]
     privacy = design.settings.privacy
-    steps = [Step("statistics", partial(_assume_sizes, task))]
+    steps = [Step("statistics", partial(_assume_sizes, target))]
     if privacy.shares.statistics:
-        releases: list[Callable[[Rounds], None]] = [partial(_centre_privately, task)]
+        releases: list[Callable[[Rounds], None]] = [partial(_centre_privately, target)]
         if privacy.unit == "segment":  # A few dozen subjects are too few to learn a scale from.
-            releases.append(partial(_scale_privately, task))
-        if task == "fatigue":
-            releases.append(_centre_scores_privately)
+            releases.append(partial(_scale_privately, target))
+        if design.spec.contract.target(target).kind == "regression":
+            releases.append(partial(_centre_scores_privately, target))
         steps += [Step("statistics", release, turns=1) for release in releases]
     return steps
 
@@ -66,7 +65,7 @@ def _fit(rounds: Rounds, task: Moments, scaling: Scaling) -> Tensor:
 def _scale_channels(rounds: Rounds) -> None:
     scaling = rounds.model.scaling
     square = _fit(rounds, Moments(of="channels", moment="mean"), scaling)
-    for name, place in columns(rounds.model.spec.contract.sensors).items():
+    for name, place in columns(rounds.model.spec.encoder_sensors).items():
         if SENSORS[name].is_vector and rounds.settings.model.scaling == "sensor":
             # One scale and no offset for the three axes, so that a vector stays a vector.
             square[place] = (square + (scaling.centre * scaling.scale) ** 2)[place].sum()
@@ -74,9 +73,12 @@ def _scale_channels(rounds: Rounds) -> None:
     scaling.scale /= square.sqrt().where(square > 1e-8, 1)
 
 
-def _scale_scores(rounds: Rounds) -> None:
+def _scale_scores(target: str, rounds: Rounds) -> None:
     """Scores are on any scale, and their squares fit the sum's grid only once that is known."""
-    scores, task = rounds.model.scores, Moments(of="scores", moment="mean")
+    scores, task = (
+        rounds.model.score_scaling(target),
+        Moments(of="scores", target=target, moment="mean"),
+    )
     scores.centre.zero_()
     scores.scale.fill_(1)
     scores.centre += _mean(rounds, task)
@@ -86,48 +88,55 @@ def _scale_scores(rounds: Rounds) -> None:
     scores.scale /= square.sqrt().where(square > 0, 1)
 
 
-def _standardise(task: TaskName, rounds: Rounds) -> None:
-    model, scaling = rounds.model, rounds.model.heads[task].scaling
-    if task == "fatigue":
-        _scale_scores(rounds)
-    if rounds.settings.linear.method == "sgd" and model.heads[task].width == model.width:
+def _standardise(target: str, rounds: Rounds) -> None:
+    model, scaling = rounds.model, rounds.model.heads[target].scaling
+    if model.spec.contract.target(target).kind == "regression":
+        _scale_scores(target, rounds)
+    if rounds.settings.linear.method == "sgd" and model.heads[target].width == model.width:
         return  # The published linear evaluation takes the embedding as it is.
     scaling.centre.zero_()
     scaling.scale.fill_(1)
-    square = _fit(rounds, Moments(of=task, moment="mean"), scaling)
+    square = _fit(rounds, Moments(of="inputs", target=target, moment="mean"), scaling)
     scaling.scale /= square.sqrt() + 0.01
 
 
-def _sizes(rounds: Rounds, task: TaskName) -> Tensor:
+def _sizes(rounds: Rounds, target: str) -> Tensor:
     """The public size that each of a head's inputs is brought to. The clips follow from it."""
-    sizes, embedding = torch.full([rounds.model.heads[task].width], 0.75), rounds.model.width
+    sizes, embedding = torch.full([rounds.model.heads[target].width], 0.75), rounds.model.width
     if rounds.settings.privacy.unit == "subject" and embedding < len(sizes):
         # Each input brings its own noise, so the many learned ones must not drown the few fixed.
         sizes[:embedding] = 0.15
     return sizes
 
 
-def _assume_sizes(task: TaskName, rounds: Rounds) -> None:
-    compact = task == "activity" and rounds.settings.model.features == "compact"
-    usual = torch.full_like(sizes := _sizes(rounds, task), 0.15 if compact else 0.4)
+def _assume_sizes(target: str, rounds: Rounds) -> None:
+    compact = rounds.model.feature_set(target) in ("compact", "motion")
+    usual = torch.full_like(sizes := _sizes(rounds, target), 0.15 if compact else 0.4)
     usual[: rounds.model.width] = 2
-    rounds.model.heads[task].scaling.scale.copy_(sizes / usual)
+    rounds.model.heads[target].scaling.scale.copy_(sizes / usual)
 
 
-def _centre_privately(task: TaskName, rounds: Rounds) -> None:
-    scaling, sizes = rounds.model.heads[task].scaling, _sizes(rounds, task)
-    mean = _noisy_mean(rounds, Moments(of=task, moment="mean"), sizes, torch.zeros_like(sizes))
+def _centre_privately(target: str, rounds: Rounds) -> None:
+    scaling, sizes = rounds.model.heads[target].scaling, _sizes(rounds, target)
+    mean = _noisy_mean(
+        rounds, Moments(of="inputs", target=target, moment="mean"), sizes, torch.zeros_like(sizes)
+    )
     scaling.centre += mean / scaling.scale
 
 
-def _scale_privately(task: TaskName, rounds: Rounds) -> None:
-    sizes = 0.7 * _sizes(rounds, task)
-    deviation = _noisy_mean(rounds, Moments(of=task, moment="absolute"), sizes, sizes)
-    rounds.model.heads[task].scaling.scale *= 0.5 / (deviation.clamp(min=0) + 0.1)
+def _scale_privately(target: str, rounds: Rounds) -> None:
+    sizes = 0.7 * _sizes(rounds, target)
+    deviation = _noisy_mean(
+        rounds, Moments(of="inputs", target=target, moment="absolute"), sizes, sizes
+    )
+    rounds.model.heads[target].scaling.scale *= 0.5 / (deviation.clamp(min=0) + 0.1)
 
 
-def _centre_scores_privately(rounds: Rounds) -> None:
+def _centre_scores_privately(target: str, rounds: Rounds) -> None:
     """Scaled scores lie between -2 and 2."""
-    task, scores = Moments(of="scores", moment="mean", counted=True), rounds.model.scores
+    task, scores = (
+        Moments(of="scores", target=target, moment="mean", counted=True),
+        rounds.model.score_scaling(target),
+    )
     mean, labelled = _noisy_mean(rounds, task, torch.tensor([2.0, 1.0]), torch.tensor([0.0, 1.0]))
     scores.centre += (mean / labelled.clamp(min=0.1)).clamp(-2, 2) / scores.scale
