@@ -16,14 +16,14 @@ _MOST_LINES = 5
 
 @dataclass(frozen=True)
 class Timeline:
-    """Subjects who were asked in the same rounds, and their epsilon after some of them."""
+    """The epsilon, after some of the rounds, of subjects who were asked in the same ones."""
 
     subjects: tuple[str, ...]
     points: tuple[tuple[int, float], ...]
 
 
 def timelines(outcome: Outcome, guarantee: Guarantee) -> tuple[Timeline, ...]:
-    """The costliest history first and the cheapest last, with a few of those between."""
+    """Returns the costliest timeline first and the cheapest last, with a few between."""
     charges = outcome.charges
     asked: defaultdict[str, list[int]] = defaultdict(list)
     for index, charge in enumerate(charges):
@@ -50,7 +50,7 @@ def timelines(outcome: Outcome, guarantee: Guarantee) -> tuple[Timeline, ...]:
 
 
 def _spread(items: Sequence[T], most: int) -> Sequence[T]:
-    """Evenly spaced, with the first and the last."""
+    """Picks evenly spaced items, with the first and the last."""
     if len(items) <= most:
         return items
     return [items[round(i * (len(items) - 1) / (most - 1))] for i in range(most)]

@@ -25,7 +25,7 @@ class Axis:
 
     @classmethod
     def over(cls, values: Sequence[float], *, whole: bool = False) -> "Axis":
-        """An axis of `whole` numbers ends where they do; any other ends on round ticks."""
+        """Fits an axis to values. One of `whole` numbers ends with them, any other on a tick."""
         low, high = min(values), max(values)
         if high - low <= 1e-4 * max(1, abs(high)):
             high = low + (1 if whole else 0.1 * max(1, abs(high)))
@@ -47,31 +47,31 @@ class Axis:
 
 @dataclass(frozen=True)
 class Chart:
-    """`limit` is a level to mark, such as the budget."""
+    """A line chart. `limit` is a level to mark, with its label."""
 
     title: str
     across: str
     lines: Sequence[Line]
     x: Axis
     y: Axis
-    limit: float | None = None
+    limit: tuple[str, float] | None = None
 
     @classmethod
     def of(
-        cls, title: str, across: str, lines: Sequence[Line], limit: float | None = None
+        cls, title: str, across: str, lines: Sequence[Line], limit: tuple[str, float] | None = None
     ) -> "Chart":
         xs, ys = zip(*(point for line in lines for point in line.points), strict=True)
-        heights = ys if limit is None else (*ys, 0, limit)
+        heights = ys if limit is None else (*ys, 0, limit[1])
         return cls(title, across, lines, Axis.over(xs, whole=True), Axis.over(heights), limit)
 
     def path(self, line: Line) -> str:
-        """The last point is there twice, so that a line of one point shows as a dot."""
+        """Returns SVG points. The last is there twice, so that a single point shows as a dot."""
         points = [*line.points[:: ceil(len(line.points) / _MOST_POINTS)], line.points[-1]]
         return " ".join(f"{self.x.place(x):g},{100 - self.y.place(y):g}" for x, y in points)
 
 
 def curves(histories: Sequence[Sequence[Row]]) -> Iterator[Chart]:
-    """One chart for each measure of each stage, with a line for each fold."""
+    """Yields a chart for each measure of each stage, with a line for each fold."""
     for stage in dict.fromkeys(row.stage for history in histories for row in history):
         for measure, name in _MEASURES.items():
             lines = []
@@ -84,7 +84,7 @@ def curves(histories: Sequence[Sequence[Row]]) -> Iterator[Chart]:
 
 
 def ranked(title: str, pairs: Sequence[tuple[float, float]]) -> Chart:
-    """Many subjects' scores, and their baselines, each from the lowest to the highest."""
+    """Charts many subjects' scores, and their baselines, each from the lowest to the highest."""
     columns = zip(("Model", "Baseline"), zip(*pairs, strict=True), strict=True)
     lines = [Line(label, list(enumerate(sorted(values), 1))) for label, values in columns]
     return Chart.of(title, "Subjects, from the lowest to the highest", lines)

@@ -18,12 +18,12 @@ def line(text: str, style: str = "") -> Text:
 
 
 def drawn(table: Table, rest: str = "") -> RichTable:
-    """A long table is cut short. `rest` says where its other rows are."""
+    """Draws a table. A long one is cut short, and `rest` says where its other rows are."""
     shown = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for place, heading in enumerate(table.headings):
         shown.add_column(heading, justify="right" if place else "left", overflow="fold")
-    for cells in table.rows[:_MOST_ROWS]:
-        shown.add_row(*map(line, cells))
+    for place, cells in enumerate(table.rows[:_MOST_ROWS]):
+        shown.add_row(*map(line, cells), style="yellow" if place in table.marked else None)
     if (more := len(table.rows) - _MOST_ROWS) > 0:
         shown.add_row("...")
         shown.caption, shown.caption_justify = line(f"{more:,} more are in {rest}."), "left"

@@ -20,7 +20,7 @@ class Cell(NamedTuple):
 
 @dataclass(frozen=True)
 class Grid:
-    """`cells` runs along the rows. `config` is that of any one of them."""
+    """A score for each ordered pair of views, row by row. `config` is that of any one cell."""
 
     views: Sequence[str]
     cells: Sequence[Cell]

@@ -9,8 +9,11 @@ _ENOUGH = 0.03  # The share of one study that is timed before any estimate is gi
 
 
 class Pace:
-    """A phase that has been timed, in this fold or an earlier one, is expected to go on as it
-    did. The others are expected at their guessed cost, scaled by all that has been timed."""
+    """Estimates the time that is left.
+
+    A phase that has been timed, in this fold or an earlier one, is expected to go on as it
+    did. The others are expected at their guessed cost, scaled by all that has been timed.
+    """
 
     def __init__(self) -> None:
         self._phases: list[tuple[int, Phase]] = []
@@ -45,7 +48,7 @@ class Pace:
 
     @property
     def seconds_left(self) -> float | None:
-        """None until enough has been timed."""
+        """The estimate, or None until enough has been timed."""
         timed = sum(rounds * phase.cost for (_, phase), rounds in self._rounds.items())
         if timed < _ENOUGH * self._cost or self._rounds.total() < 3:
             return None

@@ -1,11 +1,10 @@
 """HTML pages: each is one file that needs no network and runs no script."""
 
 from functools import cache
-from math import exp
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from fedwear_server.reports import charts, privacy, tables, wording
+from fedwear_server.reports import charts, privacy, wording
 
 
 @cache
@@ -17,10 +16,10 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"charts": charts, "tables": tables, "words": wording, "exp": exp}
-    environment.globals["spending"] = privacy
+    environment.globals |= {"charts": charts, "words": wording, "spending": privacy}
     return environment
 
 
 def page(name: str, /, **values: object) -> str:
+    """Renders the template of that name."""
     return _environment().get_template(f"{name}.html.jinja").render(values)

@@ -20,9 +20,9 @@ _QUIET_SECONDS = 10
 
 
 class TerminalProgress:
-    """A bar on stderr. Where that is no terminal, or through `write`, a line now and then.
+    """Draws a bar on stderr, or writes a line now and then where that is no terminal.
 
-    `write` gets one line at a time, without its line break.
+    If `write` is given, it gets those lines instead, without their line breaks.
     """
 
     def __init__(
@@ -83,6 +83,6 @@ class TerminalProgress:
 
 
 def _rough(seconds: float) -> float:
-    """An estimate shows no more digits than it has."""
+    """Rounds an estimate, so that it shows no more digits than it has."""
     step = 1 if seconds < 30 else 5 if seconds < 120 else 30
     return max(1, round(seconds / step)) * step

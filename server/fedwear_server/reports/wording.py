@@ -1,15 +1,17 @@
-"""The sentences and figures that the terminal and the report share."""
+"""How figures and names are written, alike in the terminal and on pages."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
+from pathlib import Path
 
-from fedwear_server.privacy.statement import Statement
-from fedwear_server.results.run_folder import Config, Metrics
-from fedwear_server.results.scores import Activity, Fatigue
+from fedwear_common.learning.spec import Contract
+from fedwear_common.settings.layers import dotted
+from fedwear_common.signals.sensors import SENSORS
+from fedwear_server.results.intervals import Interval
+from fedwear_server.results.run_folder import Config
 
 SYNTHETIC = "This run used synthetic data. Its scores say nothing about real people."
 _STAGES = {
-    "statistics": "Statistics",
     "pretrain": "Pretraining",
     "linear": "Linear head",
     "finetune": "Fine-tuning",
@@ -18,15 +20,49 @@ _STAGES = {
 }
 
 
+def sentence_case(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
 def stage_name(stage: str) -> str:
-    return _STAGES.get(stage, stage)
+    return _STAGES.get(stage) or sentence_case(stage)
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+def target_name(name: str) -> str:
+    return name.replace("_", " ")
+
+
+def title(name: str) -> str:
+    """Writes a target's name as a heading."""
+    return sentence_case(target_name(name))
+
+
+def windows(contract: Contract) -> str:
+    """Lists the lengths of a model's windows, as in "4 s and 30 s"."""
+    lengths = {target.window for target in contract.targets} or {contract.window}
+    return listed([f"{length / contract.rate:g} s" for length in sorted(lengths)])
+
+
+def sensor_names(sensors: Sequence[str]) -> str:
+    """Returns what the sensors measure, as a list in a sentence."""
+    return listed([SENSORS[name].measures for name in sensors])
+
+
+def counted(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def people(number: int) -> str:
+    return counted(number, "person", "people")
+
+
+def listed(items: Sequence[str]) -> str:
+    """Returns "a, b and c"."""
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
 def some(names: Sequence[str], most: int) -> str:
+    """Returns the first names, and how many more there are."""
     more = len(names) - most
     return ", ".join(names[:most]) + (f" and {more:,} more" if more > 0 else "")
 
@@ -38,13 +74,24 @@ def duration(seconds: float) -> str:
     return f"{minutes} min {seconds} s" if minutes else f"{seconds} s"
 
 
-def error(value: float) -> str:
-    """Fatigue is on the study's own scale, which two decimals may not show."""
+def share(value: float | None) -> str:
+    """Writes a score from 0 to 1."""
+    return "-" if value is None else f"{value:.3f}"
+
+
+def error(value: float | None) -> str:
+    """Writes an error on the labels' own scale, which two decimals may not show."""
+    if value is None:
+        return "-"
     return f"{value:.2g}" if 0 < abs(value) < 0.01 else f"{value:.2f}"
 
 
-def interval(ends: tuple[float, float]) -> str:
-    return f"95% interval over subjects: {error(ends[0])} to {error(ends[1])}"
+def span(ends: Interval | None, write: Callable[[float], str] = share) -> str:
+    return f"{write(ends[0])} to {write(ends[1])}" if ends else "-"
+
+
+def with_interval(value: float, ends: Interval | None, write: Callable[[float], str] = share) -> str:
+    return write(value) + (f" (95% interval {span(ends, write)})" if ends else "")
 
 
 def rounded(epsilon: float, *, up: bool) -> str:
@@ -53,113 +100,31 @@ def rounded(epsilon: float, *, up: bool) -> str:
 
 
 def spent(epsilon: float | None) -> str:
-    """Rounded up, so that what is shown still holds."""
+    """Writes an epsilon rounded up, so that what is shown still holds."""
     return "unbounded" if epsilon is None else rounded(epsilon, up=True)
 
 
-def scope(metrics: Metrics, subjects: int) -> str:
-    pooled = f", pooled over {metrics.folds} folds" if metrics.folds else ""
-    return counted(subjects, "unseen subject") + pooled
-
-
 def deployed(config: Config) -> bool:
-    """A simulation records where its data lies. A server has none."""
+    """Tells a deployment from a simulation, which records where its data lies."""
     return config.settings.data.source is None
 
 
-def _more(config: Config) -> str:
-    """How to test more subjects."""
-    if deployed(config) or config.settings.data.folds:
-        return ""
-    return " Use --folds to test every subject in turn."
+def shown_settings(config: Config) -> dict[str, str]:
+    """Returns each setting by its dotted name, without any folder of the machine that ran it."""
+    settings = config.settings
+    values = dotted(settings.model_dump(exclude_none=True)) | {"data.source": config.origin.data}
+    if settings.initial.run:
+        values["initial.run"] = Path(settings.initial.run).name
+    return {
+        name: _shown(value)
+        for name, value in values.items()
+        if settings.privacy.epsilon or not name.startswith("privacy.")
+    }
 
 
-def no_scores(config: Config) -> str:
-    if config.settings.data.tasks == ():
-        return "There are no scores: this run trained an encoder alone. Add heads with --from RUN."
-    if not any(split.test for split in config.origin.splits):
-        return f"There are no test scores: no subject was held out for testing.{_more(config)}"
-    if deployed(config):
-        return "There are no exact test scores: no test device with labels shared its own."
-    return "There are no test scores: no test subject has a labelled window with these sensors."
-
-
-def pooled_scores(metrics: Metrics) -> list[str]:
-    """Of deployed test devices that keep their own scores."""
-    names = {"activity": "weighted F1", "fatigue": "share of its and the baseline's fatigue error"}
-    return [
-        f"The model's {names[task]}, as a mean over {len(pooled.subjects)} test devices: "
-        + ("lost in its round." if pooled.mean is None else f"{pooled.mean:.3f}.")
-        + (f" Its noise has a deviation of {pooled.noise:.3f}." if pooled.noise else "")
-        for task, pooled in (metrics.pooled or {}).items()
-    ]
-
-
-def linear_score(activity: Activity, config: Config) -> str | None:
-    """None where the model is itself that head."""
-    model = config.settings.model
-    if model.encoder == "none":
-        return None
-    inputs = "the frozen encoder" + (" plus fixed features" if model.features != "none" else "")
-    return f"A linear head on {inputs} scores {activity.linear_f1_weighted:.3f}."
-
-
-def cautions(scores: Activity | Fatigue, config: Config) -> Iterator[str]:
-    """What a task's figures leave out, or count against the model."""
-    tested = (name for split in config.origin.splits for name in split.test)
-    # A deployed device may keep its score, so only a simulation knows why one is missing.
-    if not deployed(config) and (names := [n for n in tested if n not in scores.per_subject]):
-        yield f"Not scored, as they have no labelled window with these sensors: {some(names, 10)}."
-    if isinstance(scores, Activity) and (unknown := sum(scores.confusion[-1])):
-        yield (
-            f"The model has no class for the activity of {unknown:,} of the "
-            f"{counted(scores.windows, 'test window')}, which count as errors. Compare "
-            "data.classes with the labels that fedwear data check lists."
-        )
-    if isinstance(scores, Activity) and sum(map(any, scores.confusion)) == 1:
-        yield (
-            "Every test window has the same activity, so these scores do not show that the model "
-            "tells activities apart. Label two or more, for training and for test subjects."
-        )
-    if isinstance(scores, Fatigue) and config.settings.privacy.epsilon:
-        yield (
-            "Under differential privacy the baseline's mean has noise too. With few subjects, it "
-            "can be far easier to beat than the true mean."
-        )
-
-
-def fatigue_verdict(fatigue: Fatigue, config: Config) -> str:
-    if fatigue.mae >= fatigue.baseline_mae:
-        verdict = "The model is no better than predicting the mean."
-    elif fatigue.gain_interval is None:
-        verdict = "Too few subjects were tested to tell whether it beats predicting the mean."
-    elif fatigue.beats_baseline:
-        verdict = "The model beats predicting the mean."
-    else:
-        verdict = "The model is no better than predicting the mean: the difference may be chance."
-    if fatigue.gain_interval is None:
-        return verdict + _more(config)
-    return (
-        f"{verdict} The baseline's error less the model's is "
-        f"{error(fatigue.baseline_mae - fatigue.mae)} ({interval(fatigue.gain_interval)})."
-    )
-
-
-def terms(privacy: Statement) -> str:
-    unit = f"each {privacy.segment_seconds:g} s segment" if privacy.segment_seconds else None
-    return f"delta {privacy.delta:g}, for {unit or 'each whole subject'}, {privacy.trust} trust"
-
-
-def privacy_line(privacy: Statement) -> str:
-    if privacy.personal:
-        return "No privacy guarantee: this model holds one person's data. Keep it on their device."
-    if privacy.guarantee is None:
-        seen = "only sums" if privacy.secure_sum else "updates without masks"
-        return f"No formal privacy guarantee: the server saw {seen}, and no noise was added."
-    line = f"Epsilon {spent(privacy.epsilon)} at {terms(privacy)}."
-    if privacy.epsilon_all_folds is not None:
-        line += (
-            " That is for one fold's model; releasing them all costs epsilon "
-            f"{spent(privacy.epsilon_all_folds)}."
-        )
-    return line
+def _shown(value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, Sequence) and not isinstance(value, str):
+        return some([_shown(item) for item in value], 200) or "none"
+    return f"{value:g}" if isinstance(value, float) else str(value)

@@ -1,181 +1,66 @@
-"""From what devices count to the scores in `metrics.json`."""
+"""The scores in `metrics.json`, for each of a study's targets."""
 
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import astuple, dataclass
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
 
-import numpy as np
-from numpy.typing import NDArray
-from scipy.special import stdtrit
+from pydantic import GetCoreSchemaHandler
+from pydantic_core import CoreSchema, core_schema
 
-from fedwear_common.record import Record
-from fedwear_common.targets.f1 import f1_scores
+from fedwear_common.targets.kinds import Target
+from fedwear_common.targets.presets import PRESETS
+from fedwear_common.targets.tallies import Confusion, Errors, Tallies, Tally
+from fedwear_server.results.classification import ClassificationScores, score_classification
+from fedwear_server.results.regression import RegressionScores, score_regression
 
-
-@dataclass(frozen=True)
-class Confusion:
-    """Rows are the truth, with a last one for activities that the model does not know."""
-
-    classes: tuple[str, ...]
-    counts: NDArray[np.int64]
+TargetScores = ClassificationScores | RegressionScores
+_Kind = TypeVar("_Kind", Confusion, Errors)
 
 
-@dataclass(frozen=True)
-class Errors:
-    """Sums over windows, in the order of `FATIGUE_TOTALS` and `FATIGUE_CALLS`."""
+class Scores(dict[str, TargetScores]):
+    """Scores by target. `scores.mood` is `scores["mood"]`, and an unscored preset gives None."""
 
-    windows: float
-    absolute: float
-    squared: float
-    baseline_absolute: float
-    baseline_squared: float
-    hits: float
-    false_alarms: float
-    misses: float
-    baseline_right: float
+    def __getattr__(self, name: str) -> Any:
+        if name not in self and name not in PRESETS:
+            raise AttributeError(f"There are no scores for {name!r}, only for {list(self)}.")
+        return self.get(name)
 
-
-@dataclass(frozen=True)
-class Tallies:
-    activity: dict[str, Confusion]
-    fatigue: dict[str, Errors]
-
-    def __or__(self, other: "Tallies") -> "Tallies":
-        return Tallies(self.activity | other.activity, self.fatigue | other.fatigue)
+    @classmethod
+    def __get_pydantic_core_schema__(cls, _: object, handler: GetCoreSchemaHandler) -> CoreSchema:
+        plain = handler.generate_schema(dict[str, TargetScores])
+        return core_schema.no_info_after_validator_function(cls, plain)
 
 
-class SubjectActivity(Record):
-    f1_weighted: float
-    accuracy: float
-    baseline_f1_weighted: float
-    windows: int
+def join(folds: Iterable[Tallies]) -> Tallies:
+    """Returns the tallies of several folds as one. No subject is tested in two."""
+    joined: Tallies = {}
+    for fold in folds:
+        for name, subjects in fold.items():
+            joined.setdefault(name, {}).update(subjects)
+    return joined
 
 
-class Activity(SubjectActivity):
-    """The baseline always answers the most common class of the tested windows."""
-
-    f1_macro: float
-    linear_f1_weighted: float
-    classes: tuple[str, ...]
-    confusion: list[list[int]]
-    per_subject: dict[str, SubjectActivity]
+def _only(kind: type[_Kind], tallies: Mapping[str, Tally]) -> dict[str, _Kind]:
+    return {subject: tally for subject, tally in tallies.items() if isinstance(tally, kind)}
 
 
-class SubjectFatigue(Record):
-    """The baseline answers the training subjects' mean. The last three need a cut-off."""
+def score(targets: Iterable[Target], final: Tallies, linear: Tallies, *, private: bool) -> Scores:
+    """Scores each target for which some subject has a tally.
 
-    mae: float
-    mse: float
-    baseline_mae: float
-    baseline_mse: float
-    windows: int
-    accuracy: float | None = None
-    f1: float | None = None
-    baseline_accuracy: float | None = None
-
-
-class Fatigue(SubjectFatigue):
-    """Intervals are 95%, over subjects. `gain` is the baseline's MAE less the model's."""
-
-    cutoff: float | None
-    mae_interval: tuple[float, float] | None
-    gain_interval: tuple[float, float] | None
-    beats_baseline: bool
-    per_subject: dict[str, SubjectFatigue]
-
-
-class Scores(Record):
-    activity: Activity | None = None
-    fatigue: Fatigue | None = None
-
-
-def pool_confusions(parts: Collection[Confusion]) -> Confusion:
-    """By name, since folds may know different classes."""
-    classes = tuple(dict.fromkeys(name for part in parts for name in part.classes))
-    counts = np.zeros((len(classes) + 1, len(classes)), np.int64)
-    for part in parts:
-        places = [classes.index(name) for name in part.classes]
-        counts[np.ix_([*places, -1], places)] += part.counts
-    return Confusion(classes, counts)
-
-
-def pool_errors(parts: Iterable[Errors]) -> Errors:
-    return Errors(*np.sum([astuple(part) for part in parts], 0).tolist())
-
-
-def _subject_activity(confusion: Confusion, common: str) -> SubjectActivity:
-    counts = confusion.counts
-    naive = np.outer(counts.sum(1), np.array(confusion.classes) == common)
-    return SubjectActivity(
-        f1_weighted=f1_scores(counts)[0],
-        accuracy=counts.trace() / counts.sum(),
-        baseline_f1_weighted=f1_scores(naive)[0],
-        windows=int(counts.sum()),
-    )
-
-
-def _activity(final: Mapping[str, Confusion], linear: Mapping[str, Confusion]) -> Activity:
-    pooled = pool_confusions(final.values())
-    common = pooled.classes[pooled.counts[:-1].sum(1).argmax()]
-    return Activity(
-        **dict(_subject_activity(pooled, common)),
-        f1_macro=f1_scores(pooled.counts)[1],
-        linear_f1_weighted=f1_scores(pool_confusions(linear.values()).counts)[0],
-        classes=pooled.classes,
-        confusion=pooled.counts.tolist(),
-        per_subject={name: _subject_activity(part, common) for name, part in final.items()},
-    )
-
-
-def _subject_fatigue(errors: Errors, cutoff: float | None) -> SubjectFatigue:
-    count, wrong = round(errors.windows), errors.false_alarms + errors.misses
-    scores = SubjectFatigue(
-        mae=errors.absolute / count,
-        mse=errors.squared / count,
-        baseline_mae=errors.baseline_absolute / count,
-        baseline_mse=errors.baseline_squared / count,
-        windows=count,
-    )
-    if cutoff is None:
-        return scores
-    return scores.replace(
-        accuracy=1 - wrong / count,
-        f1=2 * errors.hits / max(2 * errors.hits + wrong, 1),
-        baseline_accuracy=errors.baseline_right / count,
-    )
-
-
-def _interval(totals: NDArray[np.float64], windows: NDArray[np.float64]) -> tuple[float, float]:
-    """Student's, for a mean over windows that come in clusters, one for each subject.
-
-    Resampling subjects gives too narrow an interval for the handful that a study tests.
+    Args:
+        final: The tallies of the finished model.
+        linear: Those of the linear heads on the frozen encoder.
+        private: Whether the model was trained under differential privacy.
     """
-    count, mean = len(totals), totals.sum() / windows.sum()
-    error = np.std(totals - mean * windows, ddof=1) * count**0.5 / windows.sum()
-    reach = stdtrit(count - 1, 0.975) * error
-    return float(mean - reach), float(mean + reach)
-
-
-def _fatigue(final: Mapping[str, Errors], cutoff: float | None) -> Fatigue:
-    mae = gain = None
-    if len(final) >= 3:  # Fewer subjects give an interval that only looks like one.
-        sums = [(e.windows, e.absolute, e.baseline_absolute) for e in final.values()]
-        windows, model, baseline = np.transpose(sums)
-        low, high = _interval(model, windows)
-        mae, gain = (max(low, 0), high), _interval(baseline - model, windows)
-    return Fatigue(
-        **dict(_subject_fatigue(pool_errors(final.values()), cutoff)),
-        cutoff=cutoff,
-        mae_interval=mae,
-        gain_interval=gain,
-        beats_baseline=gain is not None and gain[0] > 0,
-        per_subject={name: _subject_fatigue(errors, cutoff) for name, errors in final.items()},
-    )
-
-
-def score(final: Tallies, linear: Tallies, cutoff: float | None) -> Scores:
-    return Scores(
-        activity=_activity(final.activity, linear.activity or final.activity)
-        if final.activity
-        else None,
-        fatigue=_fatigue(final.fatigue, cutoff) if final.fatigue else None,
-    )
+    scores = Scores()
+    for target in targets:
+        if not (own := final.get(target.name)):
+            continue
+        if target.kind == "regression":
+            errors = _only(Errors, own)
+            scores[target.name] = score_regression(errors, target.cutoff, private=private)
+        else:
+            frozen = _only(Confusion, linear.get(target.name) or own)
+            scores[target.name] = score_classification(
+                _only(Confusion, own), frozen, target.display_names
+            )
+    return scores
