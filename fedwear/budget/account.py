@@ -15,8 +15,9 @@ from fedwear_common.privacy.accounting import Guarantee, epsilon
 from fedwear_common.privacy.events import Event
 from fedwear_server.privacy.statement import PRIVACY_FILE, Events, Statement
 from fedwear_server.reports import wording
+from fedwear_server.reports.board import Outline
 from fedwear_server.reports.console import drawn, line
-from fedwear_server.reports.privacy import people_table, stage_table, view_table
+from fedwear_server.reports.privacy import caveats, headline, people_table, stage_table, view_table
 from fedwear_server.results.run_folder import (
     CONFIG_FILE,
     DEVICES_FOLDER,
@@ -28,7 +29,7 @@ from fedwear_server.study.history import CHECKPOINT_FILE
 
 
 class Account(Statement):
-    """`left` is a device's budget less its epsilon."""
+    """The statement of a run or a device. `left` is a device's budget less its epsilon."""
 
     kind: Literal["run", "unfinished run", "device"]
     left: float | None = None
@@ -36,7 +37,7 @@ class Account(Statement):
 
 
 def account(path: Path) -> Account:
-    """`path` is a run folder or its `privacy.json`, a device's folder, or a ledger."""
+    """Reads a run folder or its `privacy.json`, a device's folder, or a ledger."""
     if path.is_file():
         return _finished(path) if path.suffix == ".json" else _device(path)
     if (path / PRIVACY_FILE).exists():
@@ -47,6 +48,17 @@ def account(path: Path) -> Account:
         return _device(path / LEDGER_FILE)
     cause = "it holds no run and no ledger" if path.exists() else "it does not exist"
     raise InputError(f"{path}: {cause}. Name a run folder, a device's folder or a ledger file.")
+
+
+def outline(path: Path) -> Outline:
+    """Describes the study of a run folder, or of the run that a `privacy.json` lies in."""
+    run = path.parent if path.is_file() else path
+    if not (run / CONFIG_FILE).exists():
+        raise InputError(f"{path}: a page describes a study, and this is not one. Name a run.")
+    config = Config.read(run)
+    first = study_folder(run, 0, len(config.origin.splits))
+    # Each fold fills in its own sensors and tasks.
+    return Outline.of(config.replace(settings=Config.read(first).settings))
 
 
 def _finished(file: Path) -> Account:
@@ -141,7 +153,9 @@ def _priced(blank: Account, models: Sequence[Events], guarantee: Guarantee, path
 
 def render(account: Account) -> RenderableType:
     parts: list[RenderableType] = [line(note, "yellow") for note in account.notes]
-    parts.append(line(wording.privacy_line(account), "bold"))
+    guarantee, *readings = headline(account)
+    parts += [line(guarantee, "bold"), *map(line, readings)]
+    parts += [line(caveat, "yellow") for caveat in caveats(account)]
     if account.left is not None:
         left = wording.rounded(account.left, up=False)
         parts.append(line(f"Of the policy's budget of {account.budget:g}, {left} is left."))

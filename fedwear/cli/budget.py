@@ -50,11 +50,12 @@ def plan(
             "--data, --folds, --test-subjects and --validation-subjects."
         )
     from fedwear.budget import plan as planning
-    from fedwear.budget.page import write_page
+    from fedwear_server.reports.board import board_page
+    from fedwear_server.reports.pages import save_page
 
     planned, study = planning.plan(options.chosen(context), subjects)
     if page:
-        write_page(page, planned, study)
+        save_page(page, board_page(planned, study))
     print_result(planned, planning.render, json=json)
 
 
@@ -65,10 +66,11 @@ def show(
     page: Page = None,
 ) -> None:
     """Show what a run or a device has spent, derived again from its events."""
-    from fedwear.budget.account import account, render
-    from fedwear.budget.page import outline, write_page
+    from fedwear.budget.account import account, outline, render
+    from fedwear_server.reports.board import board_page
+    from fedwear_server.reports.pages import save_page
 
     spent = account(path)
     if page:
-        write_page(page, spent, outline(path), spent.notes)
+        save_page(page, board_page(spent, outline(path), spent.notes))
     print_result(spent, render, json=json)

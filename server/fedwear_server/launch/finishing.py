@@ -20,7 +20,7 @@ def finish_study(results: Results, outcome: Outcome) -> None:
     share = results.folder / SHARE_FOLDER
     share.mkdir(exist_ok=True)
     save_model(share / MODEL_FILE, outcome.model, outcome.provenance)
-    statement = results.privacy.replace(subjects={})
+    statement = results.privacy.anonymous()
     write_atomically(share / PRIVACY_FILE, statement.model_dump_json(indent=2))
     write_atomically(share / "README.txt", _NOTE)
 

@@ -18,6 +18,7 @@ from fedwear_server.launch.finishing import finish_study
 from fedwear_server.launch.planning import check_same, kept_copy, open_run
 from fedwear_server.privacy.lineage import TrainedModel
 from fedwear_server.privacy.participants import Marks, Participants, origin_marks
+from fedwear_server.reports.report import publish
 from fedwear_server.results.results import Results
 from fedwear_server.results.run_folder import (
     CONFIG_FILE,
@@ -129,7 +130,7 @@ class Run(Generic[Source]):
                 outcomes = [self._study(i, connect, progress) for i in range(len(self.studies))]
                 guarantee = self.studies[0].design.guarantee
                 results = Results.of(self.folder, self.config, outcomes, guarantee)
-                results.write()
+                publish(results)
                 if len(outcomes) == 1:
                     finish_study(results, outcomes[0])
                 return results
@@ -150,7 +151,7 @@ class Run(Generic[Source]):
         TrainedModel(outcome.model, outcome.provenance, self._people(index, outcome)).save(folder)
         if count > 1:
             results = Results.of(folder, config, [outcome], design.guarantee)
-            results.write()
+            publish(results)
             finish_study(results, outcome)
         return outcome
 

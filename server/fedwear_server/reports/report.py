@@ -12,6 +12,7 @@ from fedwear_server.reports.methods import methods
 from fedwear_server.reports.pages import page
 from fedwear_server.results.results import Results
 from fedwear_server.results.run_folder import REPORT_FILE, Config, fold_folder, write_history
+from fedwear_server.results.shown_settings import shown_settings
 
 
 def publish(results: Results) -> None:
@@ -58,7 +59,7 @@ def _growth(results: Results) -> Chart | None:
 
 def _sections(config: Config) -> dict[str, dict[str, str]]:
     sections: dict[str, dict[str, str]] = {}
-    for name, value in wording.shown_settings(config).items():
+    for name, value in shown_settings(config).items():
         section = name.partition(".")[0] if "." in name else "general"
         sections.setdefault(section, {})[name.removeprefix(f"{section}.")] = value
     return sections

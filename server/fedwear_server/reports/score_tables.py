@@ -9,20 +9,13 @@ from fedwear_server.reports.wording import error, share, span
 from fedwear_server.results.classification import ClassificationScores, SubjectClassification
 from fedwear_server.results.regression import SubjectRegression
 from fedwear_server.results.run_folder import Config
-from fedwear_server.results.scores import TargetScores
+from fedwear_server.results.scores import TargetScores, headline
 
 
 def _in_order(scored: Collection[str], config: Config) -> list[str]:
     """Subjects were dealt to the folds in turn, so taking them in turn restores their order."""
     dealt = zip_longest(*(split.test + split.validation for split in config.origin.splits))
     return [name for name in dict.fromkeys(chain(*dealt)) if name in scored]
-
-
-def headline(own: SubjectClassification | SubjectRegression) -> tuple[float, float]:
-    """Returns the weighted F1 or the MAE, and the baseline's."""
-    if isinstance(own, SubjectRegression):
-        return own.mae, own.baseline_mae
-    return own.f1_weighted, own.baseline_f1_weighted
 
 
 def pairs(scores: TargetScores) -> list[tuple[float, float]]:

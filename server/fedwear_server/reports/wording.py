@@ -2,10 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
-from pathlib import Path
 
 from fedwear_common.learning.spec import Contract
-from fedwear_common.settings.layers import dotted
 from fedwear_common.signals.sensors import SENSORS
 from fedwear_server.results.intervals import Interval
 from fedwear_server.results.run_folder import Config
@@ -107,24 +105,3 @@ def spent(epsilon: float | None) -> str:
 def deployed(config: Config) -> bool:
     """Tells a deployment from a simulation, which records where its data lies."""
     return config.settings.data.source is None
-
-
-def shown_settings(config: Config) -> dict[str, str]:
-    """Returns each setting by its dotted name, without any folder of the machine that ran it."""
-    settings = config.settings
-    values = dotted(settings.model_dump(exclude_none=True)) | {"data.source": config.origin.data}
-    if settings.initial.run:
-        values["initial.run"] = Path(settings.initial.run).name
-    return {
-        name: _shown(value)
-        for name, value in values.items()
-        if settings.privacy.epsilon or not name.startswith("privacy.")
-    }
-
-
-def _shown(value: object) -> str:
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, Sequence) and not isinstance(value, str):
-        return some([_shown(item) for item in value], 200) or "none"
-    return f"{value:g}" if isinstance(value, float) else str(value)

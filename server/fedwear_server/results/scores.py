@@ -9,8 +9,8 @@ from pydantic_core import CoreSchema, core_schema
 from fedwear_common.targets.kinds import Target
 from fedwear_common.targets.presets import PRESETS
 from fedwear_common.targets.tallies import Confusion, Errors, Tallies, Tally
-from fedwear_server.results.classification import ClassificationScores, score_classification
-from fedwear_server.results.regression import RegressionScores, score_regression
+from fedwear_server.results.classification import ClassificationScores, SubjectClassification, score_classification
+from fedwear_server.results.regression import RegressionScores, SubjectRegression, score_regression
 
 TargetScores = ClassificationScores | RegressionScores
 _Kind = TypeVar("_Kind", Confusion, Errors)
@@ -28,6 +28,13 @@ class Scores(dict[str, TargetScores]):
     def __get_pydantic_core_schema__(cls, _: object, handler: GetCoreSchemaHandler) -> CoreSchema:
         plain = handler.generate_schema(dict[str, TargetScores])
         return core_schema.no_info_after_validator_function(cls, plain)
+
+
+def headline(own: SubjectClassification | SubjectRegression) -> tuple[float, float]:
+    """Returns the weighted F1 or the MAE, and the baseline's."""
+    if isinstance(own, SubjectRegression):
+        return own.mae, own.baseline_mae
+    return own.f1_weighted, own.baseline_f1_weighted
 
 
 def join(folds: Iterable[Tallies]) -> Tallies:
