@@ -12,6 +12,7 @@ from fedwear_common.settings.layers import read_layer, resolve
 from fedwear_common.settings.recipes import PAPER_VIEWS, SWEEP, Layer
 from fedwear_common.storage import write_atomically
 from fedwear_server.reports.grid import Cell, Grid
+from fedwear_server.results.classification import ClassificationScores
 from fedwear_server.results.run_folder import check_unused, claimed
 from fedwear_server.study.design import Design
 from fedwear_server.study.progress import Progress, Silent
@@ -24,7 +25,7 @@ _VIEWS = "pretrain.views.apply"
 
 
 def sweep(chosen: Layer, views: str | None, out: Path, resume: bool, progress: Progress) -> Grid:
-    """Each pair is a run folder in `out`. A view paired with itself is applied once."""
+    """Runs each pair into a folder in `out`. A view paired with itself is applied once."""
     chosen = _settings(chosen, views, out, resume)
     names, open_once = _views(chosen), cache(open_dataset)
     plans = {
@@ -34,15 +35,15 @@ def sweep(chosen: Layer, views: str | None, out: Path, resume: bool, progress: P
         for pair in product(names, repeat=2)
     }
     leading = next(iter(plans.values()))
-    _check(leading.studies[0].design)
+    target = _scored_target(leading.studies[0].design)
     settings = leading.config.settings.model_dump(exclude_none=True)
     settings["pretrain"]["views"]["apply"] = names
     cells: list[Cell] = []
     with claimed(out), Pool(usual_workers()) as pool:
         write_atomically(out / SETTINGS_FILE, tomli_w.dumps(settings))
         for (first, second), simulation in plans.items():
-            scores = simulation.run(pool.link, Silent()).metrics.tasks.activity
-            if scores is None:
+            scores = simulation.run(pool.link, Silent()).metrics.tasks.get(target)
+            if not isinstance(scores, ClassificationScores):
                 raise InputError("No held-out subject has a labelled window. Hold out others.")
             cells.append(Cell(first, second, scores.linear_f1_weighted, scores.f1_weighted))
             progress.note(f"{len(cells)}/{len(plans)} {first}, {second}: {scores.f1_weighted:.3f}")
@@ -53,7 +54,7 @@ def sweep(chosen: Layer, views: str | None, out: Path, resume: bool, progress: P
 
 
 def _settings(chosen: Layer, views: str | None, out: Path, resume: bool) -> Layer:
-    """A sweep resumes with its own, since a pair that had not begun has stored none."""
+    """Returns the sweep's settings. It stores its own, since a pair that has not begun has none."""
     if resume and (out / SETTINGS_FILE).exists():
         stored = read_layer(out / SETTINGS_FILE, chosen)
         return {**stored, **chosen, _VIEWS: views or stored.get(_VIEWS, PAPER_VIEWS)}
@@ -63,13 +64,16 @@ def _settings(chosen: Layer, views: str | None, out: Path, resume: bool) -> Laye
     return {**({} if "recipe" in chosen else SWEEP), **chosen, _VIEWS: views or PAPER_VIEWS}
 
 
-def _check(design: Design) -> None:
+def _scored_target(design: Design) -> str:
+    """Returns the first classification target, whose scores fill the grid."""
     pretrains = design.settings.pretrain.rounds and design.settings.model.encoder != "none"
-    if not (pretrains and design.spec.contract.classes and design.split.test):
+    names = [t.name for t in design.spec.contract.targets if t.kind == "classification"]
+    if not (pretrains and names and design.split.test):
         raise InputError(
-            "A sweep pretrains, and then scores activities on held-out subjects. Check data.tasks, "
-            "--test-subjects, model.encoder and pretrain.rounds."
+            "A sweep pretrains, and then scores a classifier on held-out subjects. Check "
+            "data.tasks, --test-subjects, model.encoder and pretrain.rounds."
         )
+    return names[0]
 
 
 def _views(chosen: Layer) -> Sequence[str]:

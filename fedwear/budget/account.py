@@ -12,6 +12,7 @@ from fedwear_client.core.ledger import LEDGER_FILE, Ledger
 from fedwear_client.core.policy import POLICY_FILE, Policy
 from fedwear_common.errors import InputError
 from fedwear_common.privacy.accounting import Guarantee, epsilon
+from fedwear_common.privacy.declarations import Declaration
 from fedwear_common.privacy.events import Event
 from fedwear_server.privacy.statement import PRIVACY_FILE, Events, Statement
 from fedwear_server.reports import wording
@@ -21,6 +22,7 @@ from fedwear_server.reports.privacy import caveats, headline, people_table, stag
 from fedwear_server.results.run_folder import (
     CONFIG_FILE,
     DEVICES_FOLDER,
+    INITIAL_FOLDER,
     Config,
     fold_folder,
     study_folder,
@@ -64,6 +66,12 @@ def outline(path: Path) -> Outline:
 def _finished(file: Path) -> Account:
     stored = Statement.read(file)
     blank = Account(kind="run", **dict(stored))
+    if stored.asked is None and (file.parent / CONFIG_FILE).exists():
+        # The first release stored neither who was asked nor what was declared.
+        charged = [any(e.stage != "evaluate" for e in s.events) for s in stored.subjects.values()]
+        blank = blank.replace(
+            asked=sum(charged) or None, declarations=_declarations(file.parent, finished=True)
+        )
     if stored.guarantee is None:
         return blank
     models, notes = [stored], []
@@ -84,6 +92,7 @@ def _unfinished(run: Path) -> Account:
         kind="unfinished run",
         synthetic=config.origin.synthetic,
         secure_sum=config.settings.federation.secure_sum,
+        declarations=_declarations(run, finished=False),
         notes=("This run has not finished.",),
     )
     if privacy.epsilon is None:
@@ -104,6 +113,21 @@ def _unfinished(run: Path) -> Account:
     notes = ("This run has not finished. These figures are from its devices' ledgers so far.",)
     blank = blank.replace(budget=privacy.epsilon, colluders=privacy.colluders, notes=notes)
     return _priced(blank, models, guarantee, run)
+
+
+def _declarations(run: Path, *, finished: bool) -> tuple[Declaration, ...]:
+    """Recovers, from the models in a run's folder, what its statement does not hold."""
+    config = Config.read(run)
+    initial, studies = config.settings.initial, len(config.origin.splits)
+    if not initial.run:
+        return ()
+    from fedwear_server.privacy.lineage import read_provenance  # It imports torch.
+
+    if finished:
+        return read_provenance(study_folder(run, 0, studies)).declarations
+    kept = study_folder(run / INITIAL_FOLDER / Path(initial.run).name, 0, studies)
+    earlier = read_provenance(kept).declarations if kept.exists() else ()
+    return earlier + (Declaration(),) * initial.public
 
 
 def _device(ledger: Path) -> Account:

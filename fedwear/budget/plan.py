@@ -10,25 +10,26 @@ from fedwear_common.errors import InputError
 from fedwear_common.privacy.mechanism import MAX_SEGMENTS
 from fedwear_common.settings.layers import resolve
 from fedwear_common.settings.recipes import Layer
+from fedwear_common.signals.reading_options import NO_OPTIONS, ReadingOptions
 from fedwear_server.privacy.statement import Events, Spend, Statement, stage_spends
 from fedwear_server.reports import wording
 from fedwear_server.reports.board import Outline
 from fedwear_server.reports.console import drawn, line
-from fedwear_server.reports.privacy import stage_table, view_table
+from fedwear_server.reports.privacy import caveats, stage_table, terms, view_table
 from fedwear_server.study.study import Study
-from fedwear_simulation.datasets import motionsense
-from fedwear_simulation.datasets.catalogue import open_dataset
+from fedwear_simulation.datasets.catalogue import open_dataset, public_facts
 from fedwear_simulation.datasets.dataset import Dataset, Protocols
 from fedwear_simulation.datasets.synthetic import Synthetic
 from fedwear_simulation.simulation import Simulation
 
 _EVERYONE_TRAINS = {"data.folds": None, "data.test_subjects": (), "data.validation_subjects": ()}
-_MOTIONSENSE_SUBJECTS = 24
 
 
 class Plan(Statement):
-    """The most that anyone would be charged. `stages` leaves out what `--from` carries, and with
-    folds it is of the first."""
+    """The most that anyone would be charged.
+
+    `stages` leaves out what `--from` carries. With folds, it is that of the first.
+    """
 
     subjects: dict[str, Spend] = Field(default={}, exclude=True)
     data: str | None
@@ -44,10 +45,11 @@ class _StandIn(Synthetic):
     """Numbered subjects with another data set's public facts. No plan reads a recording."""
 
     protocols: Protocols = field(default_factory=Protocols)
+    title: str | None = None
 
 
 def plan(chosen: Layer, subjects: int | None = None) -> tuple[Plan, Outline]:
-    """With `subjects`, for that many training subjects and no data."""
+    """Plans a study of some data, or with `subjects`, of that many training subjects."""
     if chosen.get("privacy.epsilon") is None:
         raise InputError("There is no budget to plan. Add --epsilon, as in --epsilon 8.")
     settings = resolve(chosen)
@@ -57,22 +59,22 @@ def plan(chosen: Layer, subjects: int | None = None) -> tuple[Plan, Outline]:
     elif carries:
         raise InputError("--from carries what named subjects spent. Give --data, not --subjects.")
     else:
-        usual = motionsense.MotionSense("", "", {}).protocols
-        fatigue = settings.fatigue.range or settings.fatigue.cutoff is not None
-        # As on users' own data: a range of scores and no classes means fatigue alone.
-        classes = None if fatigue and settings.data.tasks is None else usual.classes
-        nobody = _StandIn(subjects, replace(usual, classes=classes))
+        usual = _without_download(None).protocols
+        if settings.targets and settings.data.tasks is None:  # Then these are the only targets.
+            usual = Protocols(sensors=usual.sensors, window_seconds=usual.window_seconds)
+        nobody = _StandIn(subjects, usual)
         simulation = Simulation.plan(
-            {**chosen, **_EVERYONE_TRAINS}, None, open_data=lambda _: nobody
+            {**chosen, **_EVERYONE_TRAINS}, None, open_data=lambda *_: nobody
         )
 
     dataset, study = simulation.dataset, simulation.studies[0]
     design, privacy = study.design, settings.privacy
     shares = {stage: getattr(privacy.shares, stage) for stage in study.budget}
-    real = not isinstance(dataset, _StandIn)
+    earlier = [own.design.initial[1] for own in simulation.studies if own.design.initial]
     priced = Plan(
-        data=dataset.name if real else None if subjects else "MotionSense",
-        synthetic=real and dataset.synthetic,
+        data=dataset.title if isinstance(dataset, _StandIn) else dataset.name,
+        synthetic=dataset.synthetic and not isinstance(dataset, _StandIn),
+        declarations=tuple(dict.fromkeys(d for own in earlier for d in own.declarations)),
         secure_sum=settings.federation.secure_sum,
         budget=privacy.epsilon,
         colluders=privacy.colluders,
@@ -88,6 +90,7 @@ def plan(chosen: Layer, subjects: int | None = None) -> tuple[Plan, Outline]:
     outline = replace(
         Outline.of(simulation.config.replace(settings=design.settings)),
         kind="plan",
+        run="",
         title=priced.data or "A planned study",
     )
     if subjects:  # The stand-in's sensors are not the study's.
@@ -95,15 +98,15 @@ def plan(chosen: Layer, subjects: int | None = None) -> tuple[Plan, Outline]:
     return priced.replace(stages=stages, other_views=views, subjects={}), outline
 
 
-def _without_download(name: str | None) -> Dataset:
-    if name not in (None, "motionsense"):
-        return open_dataset(name)
-    trials = dict.fromkeys(Synthetic(_MOTIONSENSE_SUBJECTS).subjects, ())
-    return _StandIn(_MOTIONSENSE_SUBJECTS, motionsense.MotionSense("", "", {**trials}).protocols)
+def _without_download(name: str | None, options: ReadingOptions = NO_OPTIONS) -> Dataset:
+    if (facts := public_facts(name)) is None:
+        return open_dataset(name, options)
+    title, subjects, protocols = facts
+    return _StandIn(len(subjects), protocols, title)
 
 
 def _models(studies: list[Study]) -> Iterator[Events]:
-    """Each model's events, for one subject of each kind, who recorded without end."""
+    """Yields each model's events, for one subject of each kind, who recorded without end."""
     roles = [(study.design.inherited, set(study.design.split.train)) for study in studies]
     everyone = {name for inherited, train in roles for name in (*inherited, *train)}
     kinds = {tuple((past.get(n, ()), n in train) for past, train in roles) for n in everyone}
@@ -126,7 +129,7 @@ def render(plan: Plan) -> RenderableType:
     if plan.synthetic:
         notes.append("This plan is for synthetic data.")
     return Group(
-        line(f"A budget of {plan.budget:g} at {wording.terms(plan)}", "bold"),
+        line(f"A budget of {plan.budget:g} at {terms(plan)}", "bold"),
         line(
             f"{f'{plan.data}: ' if plan.data else ''}{people}{first}, {plan.cohort} in a round. "
             f"Tasks: {', '.join(plan.tasks) or 'none'}."
@@ -137,4 +140,5 @@ def render(plan: Plan) -> RenderableType:
         drawn(view_table(plan)),
         line(""),
         *map(line, notes),
+        *(line(caveat, "yellow") for caveat in caveats(plan)),
     )

@@ -123,7 +123,9 @@ class Statement(Record):
         spends = {events for model in models for events in model.values()}
         # A deployment's test devices pay for a pooled score, which says nothing of the training.
         trained = [own for own in subjects.values() if any(e.stage != "evaluate" for e in own)]
-        views = {n: max(map(view, spends), default=0.0) for n, view in other_views(guarantee).items()}
+        views = {
+            n: max(map(view, spends), default=0.0) for n, view in other_views(guarantee).items()
+        }
         releases = [event for events in spends for event in events]
         people = {name: spend.people for name, spend in self.subjects.items()}
         return self.replace(

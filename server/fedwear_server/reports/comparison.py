@@ -106,7 +106,9 @@ def runs_table(comparison: Comparison) -> Table:
             (
                 run.name,
                 run.data,
-                f"Epsilon {wording.spent(run.epsilon)} by {run.unit}" if run.unit else "No guarantee",
+                f"Epsilon {wording.spent(run.epsilon)} by {run.unit}"
+                if run.unit
+                else "No guarantee",
                 wording.duration(run.seconds),
             )
             for run in comparison.runs

@@ -111,7 +111,8 @@ def cautions(name: str, scores: TargetScores, config: Config) -> Iterator[str]:
     missing = [subject for subject in tested if subject not in scores.per_subject]
     # A deployed device may keep its score, so only a simulation knows why one is missing.
     if missing and not wording.deployed(config):
-        yield f"Not scored, as they have no labelled window with these sensors: {some(missing, 10)}."
+        names = some(missing, 10)
+        yield f"Not scored, as they have no labelled window with these sensors: {names}."
     if scores.kind == "regression":
         return
     if unknown := sum(scores.confusion[-1]):

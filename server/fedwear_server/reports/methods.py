@@ -15,10 +15,10 @@ _WORKS = {
     "data. AISTATS 2017.",
     "simclr": "Chen, Kornblith, Norouzi and Hinton. A simple framework for contrastive learning of "
     "visual representations. ICML 2020.",
-    "wearables": "Tang, Perez-Pozuelo, Spathis and Mascolo. Exploring contrastive learning in human "
-    "activity recognition for healthcare. arXiv:2011.11542, 2020.",
-    "peers": "Bonawitz et al. Practical secure aggregation for privacy-preserving machine learning. "
-    "CCS 2017.",
+    "wearables": "Tang, Perez-Pozuelo, Spathis and Mascolo. Exploring contrastive learning in "
+    "human activity recognition for healthcare. arXiv:2011.11542, 2020.",
+    "peers": "Bonawitz et al. Practical secure aggregation for privacy-preserving machine "
+    "learning. CCS 2017.",
     "helper": "Talwar et al. Samplable anonymous aggregation for private federated data analysis. "
     "arXiv:2307.15017, 2023.",
     "dp": "Dwork and Roth. The algorithmic foundations of differential privacy. Foundations and "
@@ -65,7 +65,9 @@ def _target(target: Target, rate: float) -> str:
         what = "a score" + (" from {:g} to {:g}".format(*target.range) if target.range else "")
     overlap = 1 - target.hop / target.window
     steps = f"{overlap:.0%} overlap" if overlap > 0 else "no overlap"
-    return f"{wording.target_name(target.name)} ({what}; {target.window / rate:g} s windows, {steps})"
+    return (
+        f"{wording.target_name(target.name)} ({what}; {target.window / rate:g} s windows, {steps})"
+    )
 
 
 def _data(results: Results, written: Methods) -> Iterator[str]:
@@ -106,7 +108,9 @@ def _model(results: Results, _: Methods) -> Iterator[str]:
     spec, statement = results.spec, results.privacy
     model, inputs = spec.architecture, []
     if model.encoder != "none":
-        inputs.append(f"the {model.encoder} encoder on {wording.sensor_names(spec.encoder_sensors)}")
+        inputs.append(
+            f"the {model.encoder} encoder on {wording.sensor_names(spec.encoder_sensors)}"
+        )
     if model.features != "none":
         inputs.append(f"fixed features (the {model.features} set)")
     head = "a head with a hidden layer" if any(spec.hidden) else "a linear head"
@@ -132,7 +136,8 @@ def _training(results: Results, written: Methods) -> Iterator[str]:
     settings, private = config.settings, results.privacy.guarantee is not None
     software = f"fedwear {config.origin.versions.get('fedwear', '')}".strip()
     if wording.deployed(config):
-        yield f"Training was federated over Flower {written.cite(_WORKS['flower'])}, with {software}."
+        flower = written.cite(_WORKS["flower"])
+        yield f"Training was federated over Flower {flower}, with {software}."
     else:
         yield f"Federated training was simulated with {software}, with one client for each person."
 

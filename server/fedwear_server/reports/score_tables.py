@@ -81,7 +81,9 @@ def class_table(scores: ClassificationScores) -> Table:
 
 def confusion(scores: ClassificationScores) -> Iterator[tuple[str | None, list[tuple[int, float]]]]:
     """Yields each true class with its counts and their shares. None stands for unknown classes."""
-    for name, counts in zip([*map(scores.shown, scores.classes), None], scores.confusion, strict=True):
+    for name, counts in zip(
+        [*map(scores.shown, scores.classes), None], scores.confusion, strict=True
+    ):
         total = sum(counts)
         if name is not None or total:
             yield name, [(count, count / max(total, 1)) for count in counts]

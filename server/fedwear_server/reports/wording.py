@@ -43,7 +43,7 @@ def windows(contract: Contract) -> str:
 
 def sensor_names(sensors: Sequence[str]) -> str:
     """Returns what the sensors measure, as a list in a sentence."""
-    return listed([SENSORS[name].measures for name in sensors])
+    return listed([getattr(SENSORS[name], "measures", name) for name in sensors])
 
 
 def counted(number: int, noun: str, plural: str = "") -> str:
@@ -88,7 +88,9 @@ def span(ends: Interval | None, write: Callable[[float], str] = share) -> str:
     return f"{write(ends[0])} to {write(ends[1])}" if ends else "-"
 
 
-def with_interval(value: float, ends: Interval | None, write: Callable[[float], str] = share) -> str:
+def with_interval(
+    value: float, ends: Interval | None, write: Callable[[float], str] = share
+) -> str:
     return write(value) + (f" (95% interval {span(ends, write)})" if ends else "")
 
 

@@ -74,7 +74,9 @@ def score_regression(
     if tested := bool(private and binned):
         final = {name: errors.against(total / binned) for name, errors in final.items()}
         pooled = pool_errors(final.values())
-    sums = [(errors.windows, errors.absolute, errors.baseline_absolute) for errors in final.values()]
+    sums = [
+        (errors.windows, errors.absolute, errors.baseline_absolute) for errors in final.values()
+    ]
     windows, model, baseline = np.transpose(sums)
     mae, gain = mean_interval(model, windows), mean_interval(baseline - model, windows)
     mae = mae and (max(mae[0], 0), mae[1])

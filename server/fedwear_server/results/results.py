@@ -12,7 +12,7 @@ from fedwear_server.privacy.timeline import Timeline, timelines
 from fedwear_server.privacy.views import largest
 from fedwear_server.results.run_folder import Config, Metrics
 from fedwear_server.results.scores import join, score
-from fedwear_server.study.checkpoint import Row
+from fedwear_server.study.history import Row
 from fedwear_server.study.stages.pooling import pooling_events
 from fedwear_server.study.study import Outcome
 
@@ -86,5 +86,7 @@ def _statement(config: Config, outcomes: Sequence[Outcome], guarantee: Guarantee
     if settings.privacy.epsilon is None:
         return statement
     spends = [o.provenance.subjects | pooling_events(o.pooled) for o in outcomes]
-    budgeted = statement.replace(budget=settings.privacy.epsilon, colluders=settings.privacy.colluders)
+    budgeted = statement.replace(
+        budget=settings.privacy.epsilon, colluders=settings.privacy.colluders
+    )
     return budgeted.priced(spends, guarantee)

@@ -9,7 +9,11 @@ from pydantic_core import CoreSchema, core_schema
 from fedwear_common.targets.kinds import Target
 from fedwear_common.targets.presets import PRESETS
 from fedwear_common.targets.tallies import Confusion, Errors, Tallies, Tally
-from fedwear_server.results.classification import ClassificationScores, SubjectClassification, score_classification
+from fedwear_server.results.classification import (
+    ClassificationScores,
+    SubjectClassification,
+    score_classification,
+)
 from fedwear_server.results.regression import RegressionScores, SubjectRegression, score_regression
 
 TargetScores = ClassificationScores | RegressionScores

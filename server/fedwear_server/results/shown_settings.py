@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from fedwear_common.settings.layers import dotted
+from fedwear_common.settings.names import dotted
 from fedwear_server.results.run_folder import Config
 
 

@@ -32,7 +32,7 @@ from fedwear_common.settings.schema import Trust, Unit
 from fedwear_common.settings.targets import public_targets
 from fedwear_common.threads import one_thread
 from fedwear_server.aggregation.federation import Federation, Total
-from fedwear_server.privacy.statement import largest
+from fedwear_server.privacy.views import largest
 from fedwear_server.study.design import Design
 from fedwear_server.study.progress import Progress, Silent
 from fedwear_server.study.split import Split
