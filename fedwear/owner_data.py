@@ -11,6 +11,7 @@ from fedwear_client.recordings.subjects import find_owner
 from fedwear_client.recordings.survey import lowest_rates
 from fedwear_common.errors import InputError
 from fedwear_common.settings.targets import USUAL_RATE
+from fedwear_common.signals.reading_options import NO_OPTIONS, ReadingOptions
 from fedwear_common.signals.sensors import Preparation
 from fedwear_simulation.datasets.motionsense import MotionSense
 from fedwear_simulation.datasets.synthetic import Synthetic
@@ -30,7 +31,7 @@ class OwnerData:
             self.load(Preparation(sensors=sensors, rate=USUAL_RATE))
 
     @classmethod
-    def open(cls, data: str, name: str) -> Self:
+    def open(cls, data: str, name: str, options: ReadingOptions = NO_OPTIONS) -> Self:
         """A file, folder or zip of one person. In MotionSense and the synthetic cohort, which are
         for trying a deployment out, the device's name picks the subject."""
         dataset: MotionSense | Synthetic | None
@@ -42,7 +43,9 @@ class OwnerData:
                 raise InputError(f"{data}: it does not exist. Name this person's recordings.")
             if (dataset := MotionSense.find(path)) is None:
                 # Looked up at each use, so that a new study finds new recordings.
-                return cls(str(path), lambda how: prepare_subject(find_owner(path), how)[0])
+                return cls(
+                    str(path), lambda how: prepare_subject(find_owner(path, options), how)[0]
+                )
         subjects = dataset.subjects
         if name not in subjects and len(subjects) > 1:
             raise InputError(f"{data}: it has no subject {name!r}. Give one's number as --name.")

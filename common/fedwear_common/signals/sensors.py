@@ -21,6 +21,7 @@ class Sensor:
     Spellings are separated by spaces, and have no case or punctuation.
 
     Attributes:
+        measures: What it measures, in lay words.
         channels: The names of its one or three channels.
         centre: A textbook mean. With `spread`, it is the public scale of a private study.
         spread: A textbook standard deviation.
@@ -34,6 +35,7 @@ class Sensor:
         zero_is_missing: Whether devices write zeros when they have no reading.
     """
 
+    measures: str
     channels: tuple[str, ...]
     centre: float
     spread: float
@@ -60,6 +62,7 @@ class Sensor:
 SENSORS: dict[str, Sensor] = {
     # It includes gravity and has Core Motion's sign: a phone lying face up reads z = -1.
     "acc": Sensor(
+        measures="acceleration",
         channels=("acc_x", "acc_y", "acc_z"),
         centre=0.0,
         spread=1.0,
@@ -79,6 +82,7 @@ SENSORS: dict[str, Sensor] = {
         zero_is_missing=True,
     ),
     "gyro": Sensor(
+        measures="rotation",
         channels=("gyro_x", "gyro_y", "gyro_z"),
         centre=0.0,
         spread=2.0,
@@ -94,6 +98,7 @@ SENSORS: dict[str, Sensor] = {
         sufficient_rate=20,
     ),
     "ppg": Sensor(
+        measures="pulse (PPG)",
         channels=("ppg",),
         centre=0.0,
         spread=50.0,
@@ -105,6 +110,7 @@ SENSORS: dict[str, Sensor] = {
         band=(0.3, 8),
     ),
     "eda": Sensor(
+        measures="skin conductance (EDA)",
         channels=("eda",),
         centre=2.0,
         spread=3.0,
@@ -123,6 +129,7 @@ SENSORS: dict[str, Sensor] = {
         band=(0, 1),
     ),
     "temp": Sensor(
+        measures="skin temperature",
         channels=("temp",),
         centre=33.0,
         spread=2.0,
@@ -138,6 +145,7 @@ SENSORS: dict[str, Sensor] = {
         band=(0, 0.5),
     ),
     "mag": Sensor(
+        measures="magnetic field",
         channels=("mag_x", "mag_y", "mag_z"),
         centre=0.0,
         spread=30.0,
@@ -151,10 +159,11 @@ SENSORS: dict[str, Sensor] = {
             PhysicalUnit("milligauss", 0.1): "mg mgauss milligauss",
         },
         guesses={"microtesla": (10, 200), "gauss": (0.15, 1.5), "nanotesla": (15e3, 150e3)},
-        sufficient_rate=5,
+        sufficient_rate=1,
         zero_is_missing=True,
     ),
     "hr": Sensor(
+        measures="heart rate",
         channels=("hr",),
         centre=80.0,
         spread=20.0,
@@ -169,6 +178,7 @@ SENSORS: dict[str, Sensor] = {
         zero_is_missing=True,
     ),
     "baro": Sensor(
+        measures="air pressure",
         channels=("baro",),
         centre=1000.0,
         spread=20.0,
@@ -222,9 +232,16 @@ class Preparation(Record):
         targets: The name and kind of each target whose labels are wanted. Without a kind, text
             is classes and numbers are numbers. None asks for each `NAME_labels.csv`, and for the
             columns of the preset targets.
+        lowest_rates: The rate in Hz below which each sensor's files are refused. For a sensor that
+            is not listed, it is half of `rate` or the sensor's sufficient rate, whichever is lower.
     """
 
     sensors: tuple[SensorName, ...]
     rate: PositiveFloat
     segment: PositiveInt | None = None
     targets: tuple[tuple[str, Kind | None], ...] | None = None
+    lowest_rates: tuple[tuple[SensorName, float], ...] = ()
+
+    def lowest_rate(self, sensor: SensorName) -> float:
+        usual = min(self.rate / 2, SENSORS[sensor].sufficient_rate)
+        return dict(self.lowest_rates).get(sensor, usual)
