@@ -24,7 +24,6 @@ from fedwear_common.settings.targets import (
 from fedwear_common.signals.sensors import SENSORS, Preparation, SensorName
 from fedwear_common.stored import cause
 from fedwear_common.targets.kinds import MAX_CLASSES, Kind, TargetName
-from fedwear_common.targets.presets import ACTIVITY, FATIGUE
 from fedwear_simulation.datasets.dataset import Dataset
 from fedwear_simulation.hosts.pool import cores
 
@@ -50,11 +49,7 @@ def fill_in(settings: Settings, dataset: Dataset, train: Sequence[str]) -> Setti
         rate=data.rate or _rate([rates[name] for name in sensors if _is_motion(name)]),
         window=data.window or usual.window_seconds,
     )
-    supplied = {}
-    if usual.classes:
-        supplied[ACTIVITY] = TargetSettings(classes=usual.classes)
-    if usual.fatigue_range:
-        supplied[FATIGUE] = TargetSettings(range=usual.fatigue_range)
+    supplied = usual.targets
     targets = settings.targets | {n: _over(own, settings.target(n)) for n, own in supplied.items()}
     settings = settings.replace(data=data, targets=targets)
     if settings.privacy.epsilon:

@@ -91,14 +91,14 @@ def test_segments_cut_the_recordings_and_change_no_value_or_label(people):
 
 def test_everyone_labels_every_activity_and_leaves_some_time_unlabelled(people):
     for prepared in people:
-        assert prepared.classes == COHORT.protocols.classes
+        assert prepared.classes == COHORT.protocols.targets["activity"].classes
         assert set(prepared.activity.value) == set(range(6))
         assert 0.7 < (prepared.activity.stop - prepared.activity.first).sum() / 30_000 < 0.9
         assert ((prepared.fatigue.value >= 0) & (prepared.fatigue.value <= 10)).all()
 
 
 def test_people_differ_in_gait_orientation_and_physiology(people):
-    walking, traits = COHORT.protocols.classes.index("walking"), {}
+    walking, traits = COHORT.protocols.targets["activity"].classes.index("walking"), {}
     for person, activity, window in windows(people, "activity", 800):
         if activity == walking:
             bounce = np.linalg.norm(window[:, :3], axis=1)

@@ -21,7 +21,8 @@ from fedwear_client.recordings.subjects import Recording, Subject
 from fedwear_client.recordings.targets import LabelCoder, TextAmongLabels, resolve_targets
 from fedwear_common.names import natural
 from fedwear_common.record import Record
-from fedwear_common.signals.sensors import Kind, Preparation
+from fedwear_common.signals.sensors import Preparation
+from fedwear_common.targets.kinds import Kind
 
 _SPAN = np.dtype([("first", "<i8"), ("stop", "<i8"), ("value", "<f8")])
 _MOMENT = np.dtype(

@@ -13,9 +13,10 @@ from fedwear_client.recordings.clock import SECOND, Clock
 from fedwear_client.recordings.columns import Column, Quantity, Unit, plain, recognise
 from fedwear_client.recordings.files import File
 from fedwear_client.recordings.table import Table, Text, open_table
-from fedwear_client.recordings.targets import PRESETS, label_column
+from fedwear_client.recordings.targets import label_column
 from fedwear_common.errors import InputError
 from fedwear_common.signals.sensors import SENSORS
+from fedwear_common.targets.presets import PRESETS
 
 CORE_MOTION_RATE = 50.0
 

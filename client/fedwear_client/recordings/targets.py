@@ -10,13 +10,10 @@ from fedwear_client.recordings.cells import Cells, Floats
 from fedwear_client.recordings.columns import plain, without_unit
 from fedwear_client.recordings.files import File
 from fedwear_common.errors import InputError
-from fedwear_common.signals.sensors import Kind
+from fedwear_common.targets.kinds import Kind
+from fedwear_common.targets.presets import COLUMN_SPELLINGS, PRESETS
 
-MAX_CLASSES = 100_000
-PRESETS: dict[str, tuple[Kind, str]] = {
-    "activity": ("classification", "activitylabel activityname label labels class activityid"),
-    "fatigue": ("regression", "fatiguescore fatiguelevel"),
-}
+MOST_LABELS = 100_000
 
 
 class TextAmongLabels(Exception):
@@ -49,9 +46,9 @@ class LabelCoder:
     def _indices(self, cells: Cells) -> Floats:
         (names, rows), classes = cells.names(), self.classes
         indices = [classes.setdefault(name, len(classes)) if name else np.nan for name in names]
-        if len(classes) > MAX_CLASSES:
+        if len(classes) > MOST_LABELS:
             raise InputError(
-                f"{cells.file}: its column {cells.column!r} has over {MAX_CLASSES:,} different "
+                f"{cells.file}: its column {cells.column!r} has over {MOST_LABELS:,} different "
                 f"labels. If they are numbers, set targets.{self.name}.kind=regression."
             )
         return np.array(indices, float)[rows]
@@ -63,7 +60,7 @@ def resolve_targets(
     """The targets to read. Unless they are named, they are the presets and those of the tables."""
     if named is None:
         named = [(name, None) for name in (*PRESETS, *filter(None, map(target_of_table, tables)))]
-    return {name: kind or (PRESETS[name][0] if name in PRESETS else None) for name, kind in named}
+    return {name: kind or PRESETS.get(name) for name, kind in named}
 
 
 def target_of_table(file: File) -> str | None:
@@ -74,7 +71,7 @@ def target_of_table(file: File) -> str | None:
 
 def label_column(names: Sequence[str], target: str) -> int | None:
     """The index of the column that holds a target's labels, if one does."""
-    spellings = [plain(target), *(PRESETS[target][1].split() if target in PRESETS else ())]
+    spellings = [plain(target), *COLUMN_SPELLINGS.get(target, "").split()]
     spellings += [plain(target) + suffix for suffix in ("label", "score", "class")]
     found = [plain(without_unit(name)) for name in names]
     return next((found.index(spelling) for spelling in spellings if spelling in found), None)

@@ -12,6 +12,7 @@ from pydantic import AfterValidator, PositiveFloat, PositiveInt
 
 from fedwear_common.record import Record
 from fedwear_common.signals.units import PhysicalUnit, UnitSpellings
+from fedwear_common.targets.kinds import Kind
 
 
 @dataclass(frozen=True)
@@ -218,9 +219,6 @@ def columns(sensors: Sequence[SensorName]) -> dict[SensorName, slice]:
 
 def channel_count(sensors: Sequence[SensorName]) -> int:
     return sum(len(SENSORS[name].channels) for name in sensors)
-
-
-Kind = Literal["classification", "regression"]
 
 
 class Preparation(Record):

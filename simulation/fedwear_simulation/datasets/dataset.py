@@ -1,13 +1,14 @@
 """What a simulation needs to know of a data set."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import numpy as np
 
 from fedwear_client.recordings.prepared import Labels, Prepared
 from fedwear_common.errors import InputError
+from fedwear_common.settings.schema import TargetSettings
 from fedwear_common.signals.sensors import Preparation, SensorName
 
 
@@ -16,8 +17,7 @@ class Protocols:
     """Public facts that a built-in data set supplies. Users' own data supplies none."""
 
     sensors: tuple[SensorName, ...] | None = None
-    classes: tuple[str, ...] | None = None
-    fatigue_range: tuple[float, float] | None = None
+    targets: Mapping[str, TargetSettings] = field(default_factory=dict)
     window_seconds: float | None = None
     test_subjects: tuple[str, ...] | None = None
     citation: str = ""

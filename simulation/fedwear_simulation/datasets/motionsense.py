@@ -16,7 +16,9 @@ from fedwear_client.recordings.subjects import Subject
 from fedwear_client.recordings.survey import lowest_rates
 from fedwear_common.errors import InputError
 from fedwear_common.names import natural
+from fedwear_common.settings.schema import TargetSettings
 from fedwear_common.signals.sensors import Preparation
+from fedwear_common.targets.presets import ACTIVITY
 from fedwear_simulation.datasets.dataset import Layout, Protocols, wanted_labels
 from fedwear_simulation.datasets.download import Download
 
@@ -27,11 +29,12 @@ ARCHIVE = Download(
     largest_bytes=128 << 20,
 )
 CLASSES = ("dws", "jog", "sit", "std", "ups", "wlk")
+_DISPLAY = ("Downstairs", "Jogging", "Sitting", "Standing", "Upstairs", "Walking")
 TEST_SUBJECTS = ("1", "6", "14", "19", "23")  # Those of Tang et al. 2020, arXiv 2011.11542.
 NAME, SUBJECTS = "MotionSense", tuple(map(str, range(1, 25)))
 PROTOCOLS = Protocols(
     ("acc",),
-    CLASSES,
+    {ACTIVITY: TargetSettings(classes=CLASSES, display=_DISPLAY)},
     window_seconds=8.0,
     test_subjects=TEST_SUBJECTS,
     citation="Malekzadeh, Clegg, Cavallaro and Haddadi. Mobile Sensor Data Anonymization. "
@@ -142,5 +145,5 @@ def _labelled(pieces: dict[int, Prepared], preparation: Preparation) -> Prepared
     return Prepared(
         signal=np.concatenate([piece.signal for piece in pieces.values()]),
         stretches=Spans(first, stop, np.concatenate([own.value for own in spans])),
-        labels=wanted_labels({"activity": labels}, preparation),
+        labels=wanted_labels({ACTIVITY: labels}, preparation),
     )

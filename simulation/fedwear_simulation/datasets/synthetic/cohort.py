@@ -12,7 +12,9 @@ from numpy.typing import NDArray
 
 from fedwear_client.recordings.prepared import Labels, Prepared, Spans
 from fedwear_common.errors import InputError
+from fedwear_common.settings.schema import TargetSettings
 from fedwear_common.signals.sensors import Preparation, SensorName, channel_count, columns
+from fedwear_common.targets.presets import ACTIVITY, FATIGUE
 from fedwear_simulation.datasets.dataset import Layout, Protocols, wanted_labels
 from fedwear_simulation.datasets.synthetic import physiology
 from fedwear_simulation.datasets.synthetic.motion import air_pressure, magnetic_field, motion
@@ -50,8 +52,10 @@ class Synthetic:
     synthetic = True
     protocols = Protocols(
         ("acc", "gyro", "ppg", "eda", "temp"),
-        classes=CLASSES,
-        fatigue_range=FATIGUE_RANGE,
+        targets={
+            ACTIVITY: TargetSettings(classes=CLASSES, display=tuple(map(str.capitalize, CLASSES))),
+            FATIGUE: TargetSettings(range=FATIGUE_RANGE),
+        },
         window_seconds=4.0,
     )
 
@@ -102,8 +106,8 @@ class Synthetic:
         firsts = np.arange(0, RECORDINGS * kept, length)
         recordings = np.arange(RECORDINGS)
         labels = {
-            "activity": replace(_activity(schedule, rate, kept), classes=CLASSES),
-            "fatigue": _spans(recordings * kept, (recordings + 1) * kept, schedule.fatigue),
+            ACTIVITY: replace(_activity(schedule, rate, kept), classes=CLASSES),
+            FATIGUE: _spans(recordings * kept, (recordings + 1) * kept, schedule.fatigue),
         }
         return Prepared(
             signal=signal.reshape(RECORDINGS * kept, signal.shape[2]),

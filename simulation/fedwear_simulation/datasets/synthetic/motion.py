@@ -4,7 +4,6 @@ from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.spatial.transform import Rotation
 
 from fedwear_simulation.datasets.synthetic.schedule import (
     BOUTS_EACH,
@@ -111,6 +110,8 @@ def _stride_shapes(
 
 def _seen_by_device(body: NDArray[np.float32], tilt: Floats, worn: Floats) -> NDArray[np.float32]:
     """Upright (3, samples) to (recordings, rows, 3): leaned with the posture, then as worn."""
+    from scipy.spatial.transform import Rotation  # A bundle's install has no scipy.
+
     lean = tilt.astype(np.float32)
     cos, sin = np.cos(lean), np.sin(lean)
     body[0], body[2] = cos * body[0] - sin * body[2], sin * body[0] + cos * body[2]
