@@ -19,7 +19,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from fedwear_common.protocol.secure_aggregation.coordinator import Answers, Coordinator
+from fedwear_common.protocol.secure_aggregation.coordinator import Coordinator, ExchangeResult
 from fedwear_common.protocol.secure_aggregation.masker import Masker
 from fedwear_common.protocol.secure_aggregation.roster import (
     new_identity,
@@ -41,7 +41,7 @@ def fedwear_round(values: Values, dropouts: int) -> Round:
     states = dict.fromkeys(cohort, b"")
     coordinator = Coordinator(roster)
 
-    def exchange(notes: Mapping[str, bytes], contributors: Collection[str]) -> Answers:
+    def exchange(notes: Mapping[str, bytes], contributors: Collection[str]) -> ExchangeResult:
         replies, total = {}, np.zeros(values.shape[1], np.uint64)
         for subject, note in notes.items():
             if subject in contributors and int(subject) < dropouts:
@@ -52,12 +52,12 @@ def fedwear_round(values: Values, dropouts: int) -> Round:
                 vector = (values[int(subject)] * SCALE).astype(np.int64).view(np.uint64)
                 total += masker.take_mask(cohort, digest)(vector)
             replies[subject], states[subject] = masker.reply(), masker.state
-        return Answers(replies, total)
+        return ExchangeResult(replies, total)
 
     def run() -> NDArray[Any]:
         # Dropouts would miss the next round's keys, and leave that round nothing to recover.
-        total, survivors = coordinator.collect(cohort, digest, exchange, () if dropouts else cohort)
-        return total.view(np.int64) / SCALE / len(survivors)
+        summed = coordinator.collect(cohort, digest, exchange, () if dropouts else cohort)
+        return summed.total.view(np.int64) / SCALE / len(summed.survivors)
 
     return run
 

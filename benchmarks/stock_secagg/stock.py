@@ -24,15 +24,15 @@ class Trainer(NumPyClient):
 
     def fit(self, parameters, config):
         import torch
+        from fedwear_client.backends.local_data import LocalData, seeded
+        from fedwear_client.backends.pytorch.table import units
 
         from fedwear.owner_data import OwnerData
-        from fedwear_client.backends.local_data import LocalData, seeded
         from fedwear_client.backends.pytorch.context import TaskContext
-        from fedwear_client.backends.pytorch.table import units
-        from fedwear_client.core.admission import Order
+        from fedwear_client.core.admission import ReceivedInstruction
 
         torch.set_num_threads(1)
-        order = Order.unpack(Path(self.run["instruction"]).read_bytes())
+        order = ReceivedInstruction.unpack(Path(self.run["instruction"]).read_bytes())
         local_data = LocalData(self.name, OwnerData.open(self.run["data"], self.name).load, b"")
         examples = partial(local_data.examples, order.instruction)
         model = order.model().load(parameters[0].tobytes())

@@ -15,6 +15,7 @@ RefusalCode = Literal[
     "bad_data",
     "failed",
     "version",
+    "sensor",
 ]
 
 

@@ -14,6 +14,7 @@ from fedwear_common.settings.recipes import Layer
 from fedwear_common.settings.schema import Settings
 from fedwear_common.signals.sensors import Preparation
 from fedwear_server.aggregation.federation import Federation
+from fedwear_server.aggregation.helper_sum import local_helper
 from fedwear_server.launch.run import Run
 from fedwear_server.privacy.participants import Marks
 from fedwear_server.results.results import Results
@@ -84,7 +85,11 @@ class Simulation(Run[DatasetSource]):
 
         def connect(design: Design, folder: Path) -> Federation:
             population = Population.set_up(self.dataset, design, folder)
-            return Federation(link_to(population), population.roster(self.dataset))
+            roster, helper = population.roster(self.dataset), None
+            if design.aggregation == "helper":
+                helper, key = local_helper(roster)
+                population = population.replace(helper_key=key)
+            return Federation(link_to(population), roster, helper)
 
         for preparation, subjects in _readings(study.design for study in self.studies).items():
             read_everyone(self.dataset, sorted(subjects, key=natural), preparation)

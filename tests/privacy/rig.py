@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from fedwear_client.backends.pytorch.backend import TorchBackend
-from fedwear_client.core.admission import Order
+from fedwear_client.core.admission import ReceivedInstruction
 from fedwear_client.core.device import Device
 from fedwear_client.core.ledger import Ledger
 from fedwear_client.core.policy import Policy
@@ -82,7 +82,7 @@ def asking(task=LINEAR, unit="subject", *, on=None, cohort=("a",), **noise):
 
 
 def mechanism(instruction):
-    return Order.unpack(instruction.pack()).mechanism
+    return ReceivedInstruction.unpack(instruction.pack()).mechanism
 
 
 def device(folder, load=None, policy=OPEN):
@@ -137,7 +137,7 @@ class Fleet:
                 yield response
 
     def sum(self, instruction):
-        return self.federation.sum(instruction, mechanism(instruction))
+        return self.federation.sum(instruction)
 
 
 def simulate(out, settings=(), *, resume=False, through=host):

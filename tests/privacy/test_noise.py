@@ -8,7 +8,7 @@ from scipy import stats
 from fedwear_client.backends.pytorch import gradients
 from fedwear_common.privacy.randomness import Stream
 from fedwear_common.protocol.instruction import Labelling
-from fedwear_common.protocol.secure_aggregation.notes import Reply
+from fedwear_common.protocol.secure_aggregation.notes import DeviceNote
 from fedwear_common.protocol.secure_aggregation.roster import threshold
 from fedwear_server.aggregation.federation import RoundLost
 from privacy import rig
@@ -97,7 +97,9 @@ def test_a_retried_round_has_new_keys_and_is_charged_again(tmp_path):
         fleet.sum(instruction)
     fleet.silent = ()
     fleet.sum(instruction)
-    replies = [Reply.unpack(note) for response in fleet.heard for note in response.notes.values()]
+    replies = [
+        DeviceNote.unpack(note) for response in fleet.heard for note in response.notes.values()
+    ]
     keys = [key for r in replies if r.advert for key in dict(r.advert).values()]
     assert len(set(keys)) == len(keys) == 2 * 4 * 4
     assert [rig.steps(device.ledger) for device in fleet.devices.values()] == [2, 2, 1, 1]

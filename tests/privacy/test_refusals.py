@@ -97,7 +97,7 @@ def test_a_peer_that_the_owner_has_not_approved_is_refused(tmp_path):
 
 
 def unmask(fleet, survivors):
-    (response,) = fleet.carry(Request(notes={"s0": notes.Request(survivors=survivors).pack()}))
+    (response,) = fleet.carry(Request(notes={"s0": notes.ServerNote(survivors=survivors).pack()}))
     return response
 
 

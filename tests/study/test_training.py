@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from fedwear_client.backends.examples import Examples
 
 from docs.manual import blocks
-from fedwear_client.backends.examples import Examples
-from fedwear_client.core.admission import Order
+from fedwear_client.core.admission import ReceivedInstruction
 from fedwear_client.recordings.windows import Windows
 from fedwear_common.errors import InputError, StudyError
 from fedwear_common.learning.model import Model, flatten
@@ -210,7 +210,7 @@ def test_a_pass_of_self_training_sends_no_labelled_window_again(study):
     def counting(link):
         def carry(request):
             (response,) = link(request)
-            order = Order.unpack(request.instruction)
+            order = ReceivedInstruction.unpack(request.instruction)
             if (task := order.instruction.task).kind == "gram":
                 upper = torch.from_numpy(
                     order.mechanism.decode(np.frombuffer(response.total, "u8"))

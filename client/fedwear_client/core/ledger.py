@@ -2,7 +2,7 @@
 
 import sqlite3
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import cache
 from pathlib import Path
@@ -53,13 +53,35 @@ def _usual_layout() -> list[tuple[str]]:
         return _layout(database)
 
 
+def _count_plain(database: sqlite3.Connection, own_score: bool) -> int:
+    rows = database.execute("SELECT count(*) FROM plain WHERE own_score = ?", [own_score])
+    return int(rows.fetchone()[0])
+
+
+def _refuse_after_scores(database: sqlite3.Connection) -> None:
+    """The server chose the models that were scored, so no epsilon holds against it any more."""
+    if _count_plain(database, own_score=True):
+        raise Refusal("policy", "this device has shared an exact score, so no epsilon would hold")
+
+
+def _check_scores(
+    database: sqlite3.Connection, spent: tuple[Event, ...], wanted: int, most: int
+) -> None:
+    if spent:
+        raise Refusal("policy", "an exact score would void the epsilon that this device has spent")
+    if _count_plain(database, own_score=True) + wanted > most:
+        raise Refusal("budget", f"it would take the shared scores past most_scores = {most}")
+
+
 class Ledger:
+    """A device's record of its releases. It holds charges or exact scores, never both anew."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
 
     @classmethod
     def create(cls, path: Path, carried: Iterable[Event] = ()) -> Self:
-        """Only ever when a device is set up: a ledger that has gone missing is not made anew."""
+        """Makes the file when a device is set up. A ledger that goes missing is not made anew."""
         path.touch(mode=0o600, exist_ok=False)
         with closing(sqlite3.connect(path)) as database, database:
             database.executescript(_SCHEMA)
@@ -69,15 +91,28 @@ class Ledger:
         return cls(path)
 
     def events(self) -> tuple[Event, ...]:
+        """Returns everything that has been charged."""
         with self._locked() as (_, spent):
             return spent
 
     def checked(self, remedy: str) -> tuple[Event, ...]:
-        """Its events, for a command: there, damage is bad input and not a device's refusal."""
+        """Returns the events for a command, where damage is bad input and not a refusal."""
         try:
             return self.events()
         except Refusal as refusal:
             raise InputError(f"{refusal}. {remedy}") from refusal
+
+    def check_charges(self, events: Sequence[Event], guarantee: Guarantee, budget: float) -> None:
+        """Refuses unless all these events could be charged. It records nothing."""
+        with self._locked() as (database, spent):
+            _refuse_after_scores(database)
+        if not epsilon([*spent, *events], guarantee) <= budget:
+            raise Refusal("budget", f"the study would take epsilon past {budget:g}")
+
+    def check_scores(self, wanted: int, most: int) -> None:
+        """Refuses unless this many more exact scores could be shared. It records nothing."""
+        with self._locked() as (database, spent):
+            _check_scores(database, spent, wanted, most)
 
     def charge(self, event: Event, guarantee: Guarantee, budget: float, ahead: int = 1) -> None:
         """Records the event, or refuses if it would take the spend past the budget.
@@ -86,6 +121,7 @@ class Ledger:
         and that one price is remembered from round to round.
         """
         with self._locked() as (database, spent):
+            _refuse_after_scores(database)
             others = [past for past in spent if past.replace(steps=1) != event]
             steps = 1 + sum(past.steps for past in spent if past not in others)
             if not any(
@@ -95,19 +131,25 @@ class Ledger:
                 raise Refusal("budget", f"this round would take epsilon past {budget:g}")
             _append(database, event)
 
-    def note_plain(self, *, own_score: bool) -> None:
-        """Records an answer without noise, which no epsilon describes."""
+    def note_score(self, most: int) -> None:
+        """Records an exact score, or refuses after any charge or after `most` scores."""
+        with self._locked() as (database, spent):
+            _check_scores(database, spent, 1, most)
+            database.execute("INSERT INTO plain (own_score) VALUES (1)")
+
+    def note_plain(self) -> None:
+        """Records a part in a sum without noise, which no epsilon describes."""
         with self._locked() as (database, _):
-            database.execute("INSERT INTO plain (own_score) VALUES (?)", [own_score])
+            database.execute("INSERT INTO plain (own_score) VALUES (0)")
 
     def count_plain(self, *, own_score: bool) -> int:
+        """Returns the number of exact scores, or else of sums without noise."""
         with self._locked() as (database, _):
-            rows = database.execute("SELECT count(*) FROM plain WHERE own_score = ?", [own_score])
-            return int(rows.fetchone()[0])
+            return _count_plain(database, own_score)
 
     @contextmanager
     def _locked(self) -> Iterator[tuple[sqlite3.Connection, tuple[Event, ...]]]:
-        """One transaction, so that two processes cannot both spend the last of the budget."""
+        """Opens one transaction, so that two processes cannot both spend the last of the budget."""
         try:
             require_file(self.path, _LARGEST_FILE)
             uri = f"{self.path.absolute().as_uri()}?mode=rw"

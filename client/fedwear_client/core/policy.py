@@ -1,5 +1,6 @@
 """What a device's owner has agreed to. The device decides; the server only asks."""
 
+from math import inf
 from pathlib import Path
 from typing import Literal, Self
 
@@ -7,7 +8,9 @@ import tomli_w
 from pydantic import Field
 
 from fedwear_common.errors import Refusal
+from fedwear_common.plugins import PluginName
 from fedwear_common.privacy.accounting import Guarantee
+from fedwear_common.privacy.mechanism import Noise
 from fedwear_common.protocol.instruction import Instruction
 from fedwear_common.protocol.secure_aggregation.roster import MIN_COHORT
 from fedwear_common.protocol.tasks import Evaluate
@@ -18,14 +21,25 @@ from fedwear_common.storage import write_atomically
 from fedwear_common.stored import MIB, read_toml, reading
 
 POLICY_FILE = "policy.toml"
+# A stored policy without the key meant these, and consent does not grow with an upgrade.
+_SENSORS_OF_FORMAT_1 = ("acc", "gyro", "ppg", "eda", "temp")
 
 
 class Policy(Record):
-    """`epsilon` is the device's lifetime budget, and binds only while `private` is true.
+    """The owner's consent, as stored in `policy.toml`.
 
-    With `share_score`, the owner lets their own score out unnoised, outside that budget. The server
-    chooses the models to be scored, so no epsilon then holds against it. A deployed device gives
-    `most_scores` such answers in its life.
+    Attributes:
+        private: Refuse any sum without noise.
+        epsilon, delta: The device's lifetime budget. It binds only while `private` is true.
+        unit, segment_seconds: What the budget hides.
+        trust, colluders: From whom it hides that.
+        smallest_cohort: The fewest devices in a round. With a helper, the round's minimum counts.
+        require_masks: Refuse to answer outside secure aggregation.
+        sensors: Those that a study may read.
+        plugins: The installed plug-ins that a deployed device may run.
+        share_score: Let the owner's own score out without noise. No epsilon holds after that, so
+            the ledger takes either such scores or charges.
+        most_scores: How many of those a deployed device gives in its life.
     """
 
     format: Literal[1] = 1
@@ -39,27 +53,36 @@ class Policy(Record):
     smallest_cohort: int = Field(default=MIN_COHORT, ge=1)
     require_masks: bool = True
     sensors: tuple[SensorName, ...] = tuple(SENSORS)
+    plugins: tuple[PluginName, ...] = ()
     share_score: bool = False
     most_scores: int = Field(default=20, ge=1)
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        """Reads a policy file, or raises InputError."""
         with reading(path, MIB // 16, "Correct the policy, or restore it from a copy."):
             if not (table := read_toml(path)):  # The defaults may allow more than it did.
                 raise ValueError("it is empty")
-            return cls.model_validate(table)
+            return cls.model_validate({"sensors": _SENSORS_OF_FORMAT_1} | table)
 
     def write(self, path: Path) -> None:
+        """Writes every key, so that no later default can change the file's meaning."""
         write_atomically(path, tomli_w.dumps(self.model_dump()))
 
     @property
     def guarantee(self) -> Guarantee:
+        """The terms under which the device prices every event."""
         return Guarantee(
             self.unit, self.trust, self.delta, self.segment_seconds, colluders=self.colluders
         )
 
+    @property
+    def budget(self) -> float:
+        """The epsilon past which the ledger refuses a charge."""
+        return self.epsilon if self.private else inf
+
     def admit(self, instruction: Instruction) -> None:
-        """Everything but the budget, which the ledger checks. It looks at no recording."""
+        """Refuses what the owner has not agreed to. It looks at no recording and no ledger."""
         noise, task = instruction.noise, instruction.task
         if not set(instruction.spec.contract.sensors) <= set(self.sensors):
             raise Refusal("policy", "the study uses a sensor that the policy withholds")
@@ -70,13 +93,20 @@ class Policy(Record):
         shares_noise = noise is not None and noise.trust == "distributed"
         if instruction.disclosure != "masked" and (self.require_masks or shares_noise):
             raise Refusal("unmasked", "the instruction asks for a reply without masks")
-        if len(instruction.cohort) < self.smallest_cohort:
+        # A device cannot see who else a helper's round was sent to, only the minimum it enforces.
+        devices = instruction.minimum if instruction.helper else len(instruction.cohort)
+        if devices < self.smallest_cohort:
             raise Refusal("small_cohort", f"the policy wants {self.smallest_cohort} devices")
-        if noise is None:
-            if self.private:
-                raise Refusal("policy", "the policy allows only studies with differential privacy")
-            return
-        if shares_noise and noise.colluders < self.colluders:
+        if noise is not None:
+            self._admit_noise(instruction, noise)
+        elif self.private:
+            raise Refusal("policy", "the policy allows only studies with differential privacy")
+
+    def _admit_noise(self, instruction: Instruction, noise: Noise) -> None:
+        if noise.trust == "distributed" and noise.colluders < self.colluders:
             raise Refusal("policy", f"the policy allows for {self.colluders} colluding devices")
-        if not task.is_private(noise.unit, instruction.spec.contract):
-            raise Refusal("policy", "no private study asks for this task under this unit")
+        if self.private and self.unit == "subject" and noise.unit == "segment":
+            raise Refusal("policy", "the study hides segments, and the policy the whole subject")
+        # The time that any other task takes could show what the owner has labelled.
+        if not instruction.task.is_private(noise.unit, instruction.spec.contract):
+            raise Refusal("policy", f"no private study asks for this task by {noise.unit}")

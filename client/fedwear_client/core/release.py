@@ -1,6 +1,6 @@
 """The one exit: every number that depends on a recording leaves the device through `release`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 
 import numpy as np
@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from fedwear_client.core.backend import Units
 from fedwear_common.errors import Refusal
 from fedwear_common.privacy.mechanism import Mechanism
-from fedwear_common.privacy.randomness import Stream
+from fedwear_common.protocol.secure_aggregation.masks import Vector
 
-Mask = Callable[[NDArray[np.uint64]], NDArray[np.uint64]]
+Masking = Callable[[Vector], Vector]
 
 # A float32 norm of this many values is short by at most 2**-13. That of a whole row can be short by
 # more than the sensitivity allows for.
@@ -31,7 +31,7 @@ def _norms(blocks: Sequence[NDArray[np.floating]]) -> NDArray[np.float64]:
 
 @np.errstate(all="ignore")
 def clipped_sum(units: Units, mechanism: Mechanism) -> NDArray[np.int64]:
-    """The units' vectors, each of norm at most `mechanism.bound`, added up on the integer grid.
+    """Clips each unit's vector to `mechanism.bound`, and returns their sum on the integer grid.
 
     Under DP this is total: a unit that is not finite counts as zero. Without DP nothing is cut
     silently, so such a unit is refused.
@@ -45,7 +45,7 @@ def clipped_sum(units: Units, mechanism: Mechanism) -> NDArray[np.int64]:
         factors = (mechanism.bound / norms).clip(max=1)
         total += np.concatenate([factors.astype(block.dtype) @ block for block in blocks])
         count += len(norms)
-    # Only now: `units` holds torch's gradient mode until it is exhausted.
+    # Only now: `units` may hold the backend's state until it is exhausted.
     if mechanism.noise is None and not bounded:
         raise Refusal("not_finite", "the result is not finite, or too large to add up")
     if count > 1 and not mechanism.by_segment:
@@ -53,11 +53,23 @@ def clipped_sum(units: Units, mechanism: Mechanism) -> NDArray[np.int64]:
     return (total / mechanism.grid).round().astype(np.int64)
 
 
-def release(units: Units, mechanism: Mechanism, mask: Mask | None) -> bytes:
-    """Clips, adds up, rounds, noises and masks."""
+def release(
+    units: Units, mechanism: Mechanism, mask: Masking | None, seeds: Mapping[int, bytes]
+) -> bytes:
+    """Clips, adds up, rounds, noises and masks.
+
+    Args:
+        units: The vectors of the subject's units.
+        mechanism: The clip, grid and noise.
+        mask: Masks the result, unless the policy lets it leave without.
+        seeds: The seed of each part of the noise that may turn out to be surplus, by its
+            `surplus_from`. Any other part has a seed that nobody keeps.
+
+    Returns:
+        `mechanism.dimension` little-endian 64-bit words.
+    """
     integers = clipped_sum(units, mechanism)
-    if mechanism.noise:
-        noise = Stream().normal(mechanism.dimension) * (mechanism.deviation / mechanism.grid)
-        integers += np.rint(noise).astype(np.int64)
+    for part in mechanism.parts:
+        integers += mechanism.draw(part, seeds.get(part.surplus_from))
     vector = integers.view(np.uint64)
     return (mask(vector) if mask else vector).astype("<u8", copy=False).tobytes()

@@ -139,7 +139,7 @@ class DeviceFolder:
             self.ledger,
             identity,
             roster,
-            counts_plain=True,
+            deployed=True,
         )
 
     def withdraw(self) -> None:

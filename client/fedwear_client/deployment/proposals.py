@@ -4,8 +4,7 @@ import logging
 
 from fedwear_client.core.device import Device
 from fedwear_common.errors import Refusal, RefusalCode
-from fedwear_common.privacy.accounting import epsilon
-from fedwear_common.protocol.greeting import Ask, Greeting, Proposal, Role
+from fedwear_common.protocol.greeting import Greeting, Proposal, Role
 from fedwear_common.protocol.instruction import Instruction
 
 log = logging.getLogger(__name__)
@@ -15,7 +14,7 @@ def consider(device: Device, proposal: Proposal) -> Greeting:
     refusals: dict[Role, RefusalCode] = {}
     for role, ask in proposal.asks.items():
         try:
-            _check(device, ask)
+            device.check(ask.instruction, ask.events, ask.scores)
         except Refusal as refusal:
             log.info("Declines to %s: %s.", role, refusal)
             refusals[role] = refusal.code
@@ -28,19 +27,6 @@ def consider(device: Device, proposal: Proposal) -> Greeting:
     return Greeting(
         refusals=refusals, smallest_cohort=device.policy.smallest_cohort, strangers=tuple(strangers)
     )
-
-
-def _check(device: Device, ask: Ask) -> None:
-    """So that no budget goes into a study that would be cut short. Each round is checked too."""
-    policy, spent = device.policy, device.ledger.events()
-    policy.admit(ask.instruction)
-    device.check_scores(ask.scores)
-    if not (policy.private and ask.events):
-        return
-    if policy.unit == "subject" and any(event.unit == "segment" for event in ask.events):
-        raise Refusal("policy", "the study hides segments, and the policy the whole subject")
-    if not epsilon([*spent, *ask.events], policy.guarantee) <= policy.epsilon:
-        raise Refusal("budget", f"the study would take epsilon past {policy.epsilon:g}")
 
 
 def _warm_up(device: Device, instruction: Instruction) -> None:

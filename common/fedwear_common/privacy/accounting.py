@@ -11,11 +11,12 @@ from math import ceil, exp, inf, isclose, isfinite, log, sqrt
 import numpy as np
 
 from fedwear_common.privacy.events import Event, merge
+from fedwear_common.protocol.secure_aggregation.roster import threshold
 from fedwear_common.settings.schema import Trust, Unit
 
 _SAMPLER_DELTA = 1e-4  # The share of delta set aside for the noise sampler's gap from a Gaussian.
-_PRECISE_BELOW = 40  # Past this epsilon, numerical accountants need much memory and tell little.
-_MIXTURES_BELOW = 600  # Past this epsilon, its exponential nears the end of float64.
+_ORDERS = (*range(2, 12), 14, 18, 24, 32, 48, 64, 128, 256)  # Whole orders are quick to price.
+_NUMERICAL_BELOW = 600  # Past this epsilon, its exponential nears the end of float64.
 _TAIL_DELTA = 0.01  # The share set aside for sampling unusually many of a stretch's segments.
 # dp-accounting raises TypeError where its search for a mixture's tail finds nothing.
 _NUMERICAL = (ArithmeticError, RuntimeError, TypeError, ValueError)
@@ -23,7 +24,7 @@ _NUMERICAL = (ArithmeticError, RuntimeError, TypeError, ValueError)
 
 @dataclass(frozen=True)
 class Guarantee:
-    """What is to be hidden, and from whom.
+    """A guarantee says what is to be hidden, and from whom.
 
     For the segment unit, `seconds` is the length of the hidden stretch. If `aligned`, it is a
     segment of a grid of that length; otherwise it may start anywhere. An event that allowed for
@@ -40,7 +41,7 @@ class Guarantee:
 
 @dataclass(frozen=True, order=True)
 class _Gaussian:
-    """`touched` units, each sampled alone, each moving the mean by 1; `most` caps their total."""
+    """Each of `touched` units is sampled alone and moves the mean by 1, up to `most` in all."""
 
     noise: float
     sample_rate: float = 1.0
@@ -49,12 +50,24 @@ class _Gaussian:
     steps: int = 1
 
 
-def _seen_as(event: Event, guarantee: Guarantee) -> _Gaussian:
-    """One step of an event, under a unit and trust that may not be its own."""
-    honest = max(1, event.honest - max(0, guarantee.colluders - event.colluders))
+def _unknown_share(event: Event, guarantee: Guarantee) -> float:
+    """Returns the share of an event's noise variance that this guarantee's adversary lacks."""
+    own = 1 / max(event.honest, event.cohort - event.colluders)
     if guarantee.trust == "local":
-        honest = 1  # Only the device's own share counts.
-    noise = event.noise_multiplier * sqrt(honest / event.honest)
+        return own
+    if guarantee.colluders <= event.colluders:
+        return 1.0
+    signers = event.honest + event.colluders
+    if event.cohort and guarantee.colluders >= min(
+        2 * signers - event.cohort, threshold(event.cohort)
+    ):
+        return own  # So many could have two survivor lists signed, or recover any secret.
+    return max(own, (signers - guarantee.colluders) / event.honest)
+
+
+def _seen_as(event: Event, guarantee: Guarantee) -> _Gaussian:
+    """Returns one step of an event, under a unit and trust that may not be its own."""
+    noise = event.noise_multiplier * sqrt(_unknown_share(event, guarantee))
     if event.unit == "subject":
         # Removing a segment can turn the subject's clipped vector around.
         return _Gaussian(noise / 2 if guarantee.unit == "segment" else noise)
@@ -70,6 +83,7 @@ def _seen_as(event: Event, guarantee: Guarantee) -> _Gaussian:
 
 
 def epsilon(events: Iterable[Event], guarantee: Guarantee) -> float:
+    """Returns an upper bound on the epsilon of all these events together, under the guarantee."""
     merged = merge(events)
     if not merged:
         return 0.0
@@ -95,7 +109,7 @@ def epsilon(events: Iterable[Event], guarantee: Guarantee) -> float:
 
 
 def _unsampled(strength: float, delta: float) -> float:
-    """Exact for Gaussians whose squared sensitivities over variances add up to `strength`."""
+    """Prices Gaussians exactly. `strength` adds up their squared sensitivities over variances."""
     from dp_accounting import get_epsilon_gaussian
 
     with np.errstate(divide="ignore"):
@@ -104,31 +118,39 @@ def _unsampled(strength: float, delta: float) -> float:
 
 @lru_cache(maxsize=4096)
 def _price(releases: tuple[_Gaussian, ...], delta: float) -> float:
-    """The least of the bounds that apply. A numerical method that fails gives none."""
+    """Returns the least of the bounds that apply. A numerical method that fails gives none."""
     bounds = [_unsampled(sum(r.steps * (r.most / r.noise) ** 2 for r in releases), delta)]
     if any(release.sample_rate < 1 for release in releases):
-        method = _with_opacus if all(r.touched == 1 for r in releases) else _with_mixtures
-        # Opacus warns of log(0) at a sample rate of 1.
+        method = _subsampled if all(r.touched == 1 for r in releases) else _with_mixtures
         with warnings.catch_warnings(action="ignore"), suppress(*_NUMERICAL):
             for bound in method(releases, delta):
                 bounds.append(bound)
     return max(0.0, min((bound for bound in bounds if isfinite(bound)), default=inf))
 
 
-def _with_opacus(releases: tuple[_Gaussian, ...], delta: float) -> Iterator[float]:
-    from opacus.accountants import PRVAccountant, RDPAccountant
+def _subsampled(releases: tuple[_Gaussian, ...], delta: float) -> Iterator[float]:
+    """Yields Rényi DP's bound for one sampled segment, and then the privacy loss distribution's."""
+    from dp_accounting import GaussianDpEvent, PoissonSampledDpEvent
+    from dp_accounting.pld import PLDAccountant
+    from dp_accounting.rdp import RdpAccountant
 
-    rough, precise = RDPAccountant(), PRVAccountant()
-    rough.history = precise.history = [(r.noise, r.sample_rate, r.steps) for r in releases]
-    yield (bound := float(rough.get_epsilon(delta)))
-    if bound <= _PRECISE_BELOW:
-        # The mesh is this error over the root of the steps, so the floor bounds time and memory.
-        floor = sqrt(sum(release.steps for release in releases)) / 25_000
-        yield float(precise.get_epsilon(delta, eps_error=max(bound / 200, 0.001, floor)))
+    def composed(accountant: PLDAccountant | RdpAccountant) -> float:
+        for r in releases:
+            step = PoissonSampledDpEvent(r.sample_rate, GaussianDpEvent(r.noise))
+            accountant.compose(step, r.steps)
+        return float(accountant.get_epsilon(delta))
+
+    yield (bound := composed(RdpAccountant(_ORDERS)))
+    # Any mesh gives an upper bound. The second term keeps one step's mesh to a bounded size.
+    widest = max(1 / r.noise**2 + 20 / r.noise for r in releases)
+    interval = max(bound / 100 / sqrt(sum(r.steps for r in releases)), widest / 50_000)
+    if interval < bound < 10 * _NUMERICAL_BELOW:
+        found = composed(PLDAccountant(value_discretization_interval=interval))
+        yield found if found < _NUMERICAL_BELOW else inf
 
 
 def _with_mixtures(releases: tuple[_Gaussian, ...], delta: float) -> Iterator[float]:
-    """Several sampled segments at once, which Opacus cannot price.
+    """Yields bounds for steps that can sample several of the hidden segments at once.
 
     Except with a small share of delta, no step samples more of them than a binomial quantile.
     Within it, a step is a mixture of Gaussians whose sensitivity is the number sampled.
@@ -144,7 +166,7 @@ def _with_mixtures(releases: tuple[_Gaussian, ...], delta: float) -> Iterator[fl
 
     usual = sum(r.steps * (min(r.most, r.touched * r.sample_rate) / r.noise) ** 2 for r in releases)
     too_long = sum(tops.values()) > 2000
-    if too_long or max(worst.values()) > 25 or _unsampled(usual, delta) > _MIXTURES_BELOW:
+    if too_long or max(worst.values()) > 25 or _unsampled(usual, delta) > _NUMERICAL_BELOW:
         return
 
     def on_mesh(interval: float) -> float:
@@ -160,10 +182,10 @@ def _with_mixtures(releases: tuple[_Gaussian, ...], delta: float) -> Iterator[fl
                 step = pld.from_mixture_gaussian_mechanism(r.noise, *mixture, **mesh)
             whole = whole.compose(step.self_compose(r.steps))
         found = float(whole.get_epsilon_for_delta(delta))
-        return found if found < _MIXTURES_BELOW else inf
+        return found if found < _NUMERICAL_BELOW else inf
 
     # Any mesh gives an upper bound. A coarse one shows how fine the next has to be.
-    coarse = min(max(bound, 0.1), _MIXTURES_BELOW)
+    coarse = min(max(bound, 0.1), _NUMERICAL_BELOW)
     yield (first := on_mesh(coarse / 200 / sqrt(steps)))
     if first < coarse / 4:
         yield on_mesh(max(first, coarse / 20) / 200 / sqrt(steps))

@@ -1,17 +1,23 @@
 """One object binds the clip, the grid, the noise and the event, so that they cannot disagree.
 
-The device and the server each derive it from the instruction. `docs/privacy.md` has the proofs.
+The device and the server each derive it from the instruction. The proofs are in
+`docs/privacy-proofs.md`.
 """
 
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from math import sqrt
+from functools import cached_property
+from itertools import pairwise
+from math import ceil, sqrt
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from fedwear_common.privacy.events import Event
-from fedwear_common.protocol.secure_aggregation.roster import threshold
+from fedwear_common.privacy.events import Aggregation, Event
+from fedwear_common.privacy.randomness import Stream
+from fedwear_common.protocol.secure_aggregation.roster import quorum, threshold
 from fedwear_common.record import Record
 from fedwear_common.settings.schema import Clip, Fraction, Trust, Unit
 
@@ -22,10 +28,21 @@ _ROOM = 2.0**62
 _ROUNDING = 2.0**-8  # What rounding to the grid may add to the sensitivity, as a share of the clip.
 _ARITHMETIC = 2.0**-9  # The same for float32 error in norms and sums.
 _REACH = 39  # `Stream.normal` never gets further than this from zero.
+_FEWEST_STEPS = 16  # The least deviation of any noise, in grid steps.
+_RARITY = 50  # An honest sum fails each bound of the norm check with a chance below exp(-50).
 
 
 class Noise(Record):
-    """The privacy that an instruction asks for. `group` is the mean size of a contrastive group."""
+    """The differential privacy that an instruction asks for.
+
+    Attributes:
+        multiplier: The deviation of the noise that the guarantee counts on, over the sensitivity.
+        clip: The largest norm of one unit's vector.
+        sample_rate: The chance that a segment is used.
+        colluders: How many devices may tell the server their share of the noise.
+        group: The mean size of a contrastive group.
+        planned_steps: How many such releases the stage expects. It only speeds up pricing.
+    """
 
     unit: Unit
     trust: Trust
@@ -37,27 +54,51 @@ class Noise(Record):
     planned_steps: int = Field(default=1, ge=1, le=100_000)
 
 
+class NoisePart(NamedTuple):
+    """One independent part of a device's noise.
+
+    Attributes:
+        deviation: Its standard deviation in each coordinate.
+        surplus_from: With this many survivors or more it is not needed, and its seed is revealed.
+            It is 0 for the part that always stays.
+    """
+
+    deviation: float
+    surplus_from: int = 0
+
+
 def count_groups(segments: int, sample_rate: float, mean_size: int) -> int:
-    """From public numbers alone, never from how many segments were drawn."""
+    """Returns the number of contrastive groups, which never depends on what was drawn."""
     return max(1, round(segments * sample_rate / mean_size))
 
 
 @dataclass(frozen=True)
 class Mechanism:
-    """`coupled`: the loss ties a unit to others, so that segments are clipped in groups."""
+    """How one vector from each device of a cohort is clipped, rounded, noised and priced.
+
+    Attributes:
+        dimension: The length of a vector.
+        cohort: How many devices are asked.
+        noise: None for a sum without differential privacy.
+        coupled: The loss ties a unit to others, so that segments are clipped in groups.
+        minimum: The fewest contributors that the instruction allows, or 0 for the protocol's own.
+        with_helper: The sum goes through the helper, and not through masks among peers.
+    """
 
     dimension: int
     cohort: int
     noise: Noise | None
     coupled: bool = False
+    minimum: int = 0
+    with_helper: bool = False
 
     def __post_init__(self) -> None:
-        if self.honest < 1:
+        if self.minimum > self.cohort:
+            raise ValueError("the minimum exceeds the cohort")
+        if self._colluders >= (self.fewest if self.with_helper else threshold(self.cohort)):
             raise ValueError("the threshold must exceed the number of colluders")
         if self.sample_rate < 1 and not self.by_segment:
             raise ValueError("only segments are sampled")
-        if self.noise and self.deviation / self.grid < 16:
-            raise ValueError("the noise is too small for the grid")
         if self.reach > _ROOM:
             raise ValueError("the sum could leave the range of the integers")
 
@@ -70,7 +111,7 @@ class Mechanism:
         return self.noise.sample_rate if self.noise else 1.0
 
     def groups(self, segments: int) -> int:
-        """How many contrastive groups a device draws among, or 0 if it clips each unit alone."""
+        """Returns how many contrastive groups a device draws among, or 0 if it uses none."""
         if not (self.noise and self.by_segment and self.coupled):
             return 0
         return count_groups(segments, self.sample_rate, self.noise.group)
@@ -80,12 +121,13 @@ class Mechanism:
         """The largest norm of one unit's vector."""
         return self.noise.clip if self.noise else _PLAIN_BOUND
 
-    @property
+    @cached_property
     def grid(self) -> float:
-        """What the integer 1 stands for."""
-        if self.noise:
-            return self.bound * _ROUNDING / sqrt(max(self.dimension, 1024))
-        return self.bound * 2.0 ** self.cohort.bit_length() / _ROOM
+        """The value that the integer 1 stands for."""
+        if not self.noise:
+            return self.bound * 2.0 ** self.cohort.bit_length() / _ROOM
+        finest = min(part.deviation for part in self.parts) / _FEWEST_STEPS
+        return min(self.bound * _ROUNDING / sqrt(max(self.dimension, 1024)), finest)
 
     @property
     def sensitivity(self) -> float:
@@ -94,38 +136,118 @@ class Mechanism:
         return self.bound * clips * (1 + _ROUNDING + _ARITHMETIC)
 
     @property
+    def fewest(self) -> int:
+        """The fewest contributors whose sum is ever unmasked."""
+        if self.with_helper:
+            return self.minimum or threshold(self.cohort)
+        return max(self.minimum, quorum(self.cohort, self._colluders))
+
+    @property
     def honest(self) -> int:
         """The fewest devices whose noise is in a sum and unknown to an adversary."""
-        if self.noise and self.noise.trust == "distributed":
-            return threshold(self.cohort) - self.noise.colluders
-        return 1
+        return self.fewest - self._colluders if self._shares_noise else 1
 
     @property
     def deviation(self) -> float:
-        """Of the noise that one device adds to each coordinate."""
-        return self.noise.multiplier * self.sensitivity / sqrt(self.honest) if self.noise else 0.0
+        """The deviation of all the noise that one device adds to each coordinate."""
+        return self._needed / sqrt(self.honest)
+
+    @cached_property
+    def parts(self) -> tuple[NoisePart, ...]:
+        """The parts of one device's noise, from the one that stays to the first that can go.
+
+        This is XNoise (Jiang et al., EuroSys 2024), with three levels of attendance in place of one
+        for each number of dropouts, so that its cost does not grow with the cohort. At a level of m
+        survivors, the parts that remain add up to the needed variance over m less the colluders.
+        """
+        if not self.noise:
+            return ()
+        if self.with_helper or not self._shares_noise:
+            return (NoisePart(self.deviation),)
+        most = self.cohort
+        levels = sorted({most, most - ceil((most - self.fewest) / 3), self.fewest}, reverse=True)
+        share = {level: 1 / (level - self._colluders) for level in levels}
+        surplus = (
+            NoisePart(self._needed * sqrt(share[lower] - share[upper]), surplus_from=upper)
+            for upper, lower in pairwise(levels)
+        )
+        return (NoisePart(self._needed * sqrt(share[most])), *surplus)
+
+    def draw(self, part: NoisePart, seed: bytes | None = None) -> NDArray[np.int64]:
+        """Returns one part of the noise on the grid, of shape (dimension,).
+
+        Without a seed, the operating system gives one and nobody can draw it again.
+        """
+        noise = Stream(seed).normal(self.dimension)
+        noise *= part.deviation / self.grid
+        return np.rint(noise, out=noise).astype(np.int64)
+
+    def variance(self, survivors: int) -> float:
+        """Returns the variance in each coordinate of a sum whose surplus noise has all gone."""
+        kept = (part for part in self.parts if not 0 < part.surplus_from <= survivors)
+        return survivors * sum(part.deviation**2 for part in kept)
+
+    def remove_surplus(
+        self, total: NDArray[np.uint64], survivors: int, seeds: Iterable[Sequence[bytes]]
+    ) -> tuple[NDArray[np.uint64], float]:
+        """Returns the sum without the noise whose seeds were revealed, and the variance left.
+
+        Args:
+            total: The unmasked sum, of shape (dimension,).
+            survivors: How many devices' vectors are in it.
+            seeds: For each device that revealed any, the seeds of its surplus parts in order.
+        """
+        surplus = [part for part in self.parts if 0 < part.surplus_from <= survivors]
+        total, variance = total.copy(), survivors * self.deviation**2
+        for own in seeds:
+            for part, seed in zip(surplus, own, strict=False):
+                total -= self.draw(part, seed).view(np.uint64)
+                variance -= part.deviation**2
+        return total, variance
 
     @property
     def reach(self) -> float:
         """No coordinate of an honest cohort's sum is further from zero, in grid steps."""
         units = MAX_SEGMENTS if self.by_segment else 1
-        return self.cohort * (
-            (units * self.bound * 1.001 + _REACH * self.deviation) / self.grid + 2
-        )
+        noise = sum(_REACH * part.deviation for part in self.parts)
+        return self.cohort * ((units * self.bound * 1.001 + noise) / self.grid + 2)
 
     def decode(self, total: NDArray[np.uint64]) -> NDArray[np.float64]:
-        """Raises ValueError on a sum that honest devices cannot have made."""
+        """Returns the values that integers stand for, or raises ValueError if none can."""
         signed = total.view(np.int64).astype(np.float64)
         if len(total) != self.dimension or np.abs(signed).max(initial=0) > self.reach:
             raise ValueError("the sum is outside the possible range")
         return signed * self.grid
 
+    def largest_norm(
+        self, contributors: int, segments: Mapping[str, int], variance: float
+    ) -> float:
+        """Returns a norm that the sum of honest devices exceeds with a chance below 1e-21.
+
+        Args:
+            contributors: How many devices' vectors are in the sum.
+            segments: The public number of segments of each, under the segment unit.
+            variance: That of the noise in each coordinate of the sum.
+        """
+        units = float(contributors)
+        if self.by_segment:
+            held = sum(segments.values())
+            mean = held * self.sample_rate
+            units = min(held, mean + sqrt(2 * _RARITY * mean) + _RARITY)  # Bernstein's inequality.
+            if self.coupled:
+                units = min(units, sum(map(self.groups, segments.values())))
+        # The norm of Gaussian noise is a 1-Lipschitz function of it, and so concentrates.
+        noise = sqrt(variance) * (sqrt(self.dimension) + sqrt(2 * _RARITY))
+        rounding = contributors * (1 + len(self.parts)) * sqrt(self.dimension) * self.grid / 2
+        return units * self.bound * (1 + _ARITHMETIC) + noise + rounding
+
     def event(self, stage: str, segments: int, segment_seconds: float) -> Event:
-        """What one release costs a subject."""
+        """Returns what one release costs a subject who has this many segments of this length."""
         if self.noise is None:
             raise ValueError("a release without noise has no price")
         # A float64 normal is off by under 2**-44, so a cell's probability is off by this share.
         error = 2.0**-43 * self.deviation / self.grid
+        aggregation: Aggregation = "helper" if self.with_helper else "peers"
         return Event(
             stage=stage,
             unit=self.noise.unit,
@@ -134,8 +256,23 @@ class Mechanism:
             sample_rate=self.sample_rate,
             honest=self.honest,
             colluders=self.noise.colluders,
+            aggregation=aggregation if self._shares_noise else None,
+            cohort=self.cohort if self._shares_noise and not self.with_helper else 0,
             segments=segments if self.by_segment else 0,
             segment_seconds=segment_seconds if self.by_segment else 0.0,
             groups=self.groups(segments),
             drift=error**2 * self.dimension * self.honest,
         )
+
+    @property
+    def _shares_noise(self) -> bool:
+        return self.noise is not None and self.noise.trust == "distributed"
+
+    @property
+    def _colluders(self) -> int:
+        return self.noise.colluders if self.noise and self._shares_noise else 0
+
+    @property
+    def _needed(self) -> float:
+        """The deviation that the guarantee counts on."""
+        return self.noise.multiplier * self.sensitivity if self.noise else 0.0

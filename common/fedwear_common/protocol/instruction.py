@@ -1,36 +1,59 @@
 """What the server asks of a cohort: one vector from each subject."""
 
-from typing import Literal
+import hashlib
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from fedwear_common.learning.spec import ModelSpec
 from fedwear_common.plugins import Group, installed
 from fedwear_common.privacy.mechanism import Mechanism, Noise
+from fedwear_common.protocol.secure_aggregation.notes import Key
+from fedwear_common.protocol.secure_aggregation.roster import MIN_COHORT
+from fedwear_common.protocol.secure_aggregation.sealing import (
+    MAX_DEVICES,
+    MAX_DIMENSION,
+    RoundTerms,
+)
 from fedwear_common.protocol.tasks import Gradient, Task, Train
 from fedwear_common.record import Record
 from fedwear_common.settings.schema import Fraction
 
-MAX_DIMENSION = 2**24
 Disclosure = Literal["masked", "summed", "individual"]
 
 
 class Labelling(Record):
-    """The share of labels to keep. `anchors` keep at least one of each class that they have."""
+    """A study may keep only a `fraction` of labels. `anchors` keep one of each of their classes."""
 
     fraction: Fraction = 1.0
     anchors: tuple[str, ...] = ()
 
 
+class HelperRound(Record):
+    """A round with a helper has an identifier, and a size in place of a list of names."""
+
+    round: Key
+    size: int = Field(ge=MIN_COHORT, le=MAX_DEVICES)
+
+
 class Instruction(Record):
     """Asks each subject of a cohort for the vector of a task, which has `dimension` values.
 
-    `seed` and `draw` fix non-private training; a device ignores them under `noise`.
+    Attributes:
+        cohort: Those who are asked. In a round with a helper, devices are not sent it.
+        disclosure: "masked" is secure aggregation. "summed" leaves the masks out, and "individual"
+            asks for a subject's own score.
+        minimum: The fewest contributors whose sum may be unmasked, or 0 for the protocol's own.
+        helper: Set if the masks go through the helper, and not among peers.
+        weights: Those of the model that `spec` describes, as little-endian float32.
+        seed, draw: They fix training without noise. A device ignores them under `noise`.
     """
 
     stage: str = Field(max_length=64)
     cohort: tuple[str, ...]
     disclosure: Disclosure = "masked"
+    minimum: int = Field(default=0, ge=0)
+    helper: HelperRound | None = None
     spec: ModelSpec
     weights: bytes
     task: Task
@@ -39,6 +62,27 @@ class Instruction(Record):
     labelling: Labelling = Labelling()
     seed: int = Field(default=0, ge=0)
     draw: int = Field(default=0, ge=0)
+
+    @model_validator(mode="after")
+    def _helper_masks(self) -> Self:
+        if self.helper and (self.disclosure != "masked" or self.minimum < MIN_COHORT):
+            raise ValueError(f"a round with a helper is masked, among at least {MIN_COHORT}")
+        return self
+
+    def for_devices(self) -> bytes:
+        """Returns the bytes that devices get. With a helper, they do not grow with the cohort."""
+        return (self.replace(cohort=()) if self.helper else self).pack()
+
+    def digest(self) -> bytes:
+        """Returns the hash of those bytes."""
+        return hashlib.sha256(self.for_devices()).digest()
+
+    def helper_terms(self, digest: bytes) -> RoundTerms:
+        """Returns what devices sign for the helper, given the hash of the bytes that they got."""
+        assert self.helper is not None
+        return RoundTerms(
+            digest=digest, round=self.helper.round, minimum=self.minimum, dimension=self.dimension
+        )
 
     @property
     def plugins(self) -> set[str]:
@@ -53,9 +97,12 @@ class Instruction(Record):
 
     @property
     def mechanism(self) -> Mechanism:
+        """The clip, grid, noise and price that follow from it."""
         coupled = isinstance(self.task, Gradient) and self.task.loss.objective is not None
-        return Mechanism(self.dimension, len(self.cohort), self.noise, coupled)
+        size = self.helper.size if self.helper else len(self.cohort)
+        return Mechanism(self.dimension, size, self.noise, coupled, self.minimum, bool(self.helper))
 
     @property
     def segment_seconds(self) -> float:
+        """The length of a segment, which is that of the model's window."""
         return self.spec.contract.window / self.spec.contract.rate

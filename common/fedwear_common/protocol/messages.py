@@ -1,6 +1,7 @@
 """What travels between the server and a node, which hosts one subject or many."""
 
 from collections.abc import Callable, Collection, Iterable
+from functools import cached_property
 
 import numpy as np
 
@@ -9,25 +10,35 @@ from fedwear_common.record import Record
 
 
 class Request(Record):
-    """`notes` names everyone addressed. Only `contributors` get the packed `Instruction`."""
+    """A request addresses everyone in `notes`. Only `contributors` get the packed `Instruction`."""
 
     notes: dict[str, bytes]
     contributors: tuple[str, ...] = ()
     instruction: bytes = b""
 
+    def asks(self, subject: str) -> bool:
+        """Returns whether this subject is to answer the instruction."""
+        return subject in self._asked
+
+    @cached_property
+    def _asked(self) -> frozenset[str]:
+        return frozenset(self.contributors)
+
     def only(self, subjects: Collection[str]) -> "Request":
+        """Returns the part for these subjects. Its size does not depend on the others."""
         notes = {subject: self.notes[subject] for subject in subjects}
-        asked = tuple(subject for subject in self.contributors if subject in notes)
+        asked = tuple(filter(self.asks, notes))
         return Request(
             notes=notes, contributors=asked, instruction=self.instruction if asked else b""
         )
 
 
 class Response(Record):
-    """Everything that ever leaves a device.
+    """A response holds everything that leaves a device in a round.
 
     Attributes:
-        notes: The secure sum's keys and shares, from each subject that did not refuse.
+        notes: The keys, shares or sealed seed of each subject that did not refuse.
+        refusals: A fixed code from each subject that did.
         total: The sum, mod 2**64, of those contributors' little-endian uint64 vectors.
         individual: Each subject's own vector, where its policy shares its score.
         segments: The size of each subject's public grid, under the segment unit.
@@ -45,7 +56,7 @@ Link = Callable[[Request], Iterable[Response]]
 
 
 def combine(responses: Iterable[Response]) -> Response:
-    """The answers of distinct subjects as one. Memory stays at one vector."""
+    """Joins the answers of distinct subjects. Memory stays at one vector."""
     whole, total = Response(), None
     for response in responses:
         whole.notes.update(response.notes)

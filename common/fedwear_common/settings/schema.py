@@ -7,7 +7,6 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from fedwear_common.plugins import PluginName
-from fedwear_common.protocol.secure_aggregation.roster import MAX_COHORT
 from fedwear_common.record import Record
 from fedwear_common.signals.reading_options import DeviceName, ReadingOptions, StatedUnits, TimeZone
 from fedwear_common.signals.sensors import SensorName
@@ -200,7 +199,7 @@ class Finetuning(EncoderTraining):
 
 
 class FederationSettings(Record):
-    cohort: int = Field(default=32, ge=3, le=100_000)
+    cohort: int | None = Field(default=None, ge=3, le=100_000)
     secure_sum: bool = True
     aggregation: Literal["peers", "helper"] | None = None
 
@@ -268,8 +267,6 @@ class Settings(Record):
         privacy, masked = self.privacy, self.federation.secure_sum
         if self.data.folds and self.data.test_subjects is not None:
             raise ValueError("folds choose the test subjects: give --folds or --test-subjects")
-        if masked and self.federation.cohort > MAX_COHORT:
-            raise ValueError(f"federation.cohort: the secure sum takes at most {MAX_COHORT}")
         if privacy.epsilon and privacy.trust == "distributed" and not masked:
             raise ValueError("distributed noise needs the secure sum: keep it on, or trust local")
         if privacy.epsilon is None and privacy != Privacy():

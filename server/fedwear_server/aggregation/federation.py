@@ -1,48 +1,52 @@
 """The one primitive: send an instruction to a cohort, and get back the sum of its vectors."""
 
 import hashlib
-from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fedwear_common.errors import RefusalCode
-from fedwear_common.privacy.mechanism import MAX_SEGMENTS, Mechanism
-from fedwear_common.protocol.instruction import Instruction
-from fedwear_common.protocol.messages import Link, Request, Response, combine
+from fedwear_common.protocol.instruction import HelperRound, Instruction
+from fedwear_common.protocol.messages import Link
 from fedwear_common.protocol.secure_aggregation.coordinator import (
-    Answers,
     Coordinator,
+    ExchangeResult,
     TooFewDevices,
+    UnmaskedSum,
 )
-from fedwear_common.protocol.secure_aggregation.roster import Roster, threshold
-
-MEANINGS: dict[RefusalCode, str] = {
-    "budget": "had no privacy budget left",
-    "policy": "refused under their policy",
-    "unmasked": "refused to answer without masks",
-    "small_cohort": "found the cohort too small",
-    "unknown_peer": "did not know a peer",
-    "protocol": "could not follow the message",
-    "no_keys": "had restarted",
-    "ledger": "could not use their ledger",
-    "not_finite": "computed values that are not finite (lower the learning rate)",
-    "bad_data": "could not read their recordings",
-    "failed": "failed (see their logs)",
-    "version": "ran another version of fedwear",
-}
+from fedwear_common.protocol.secure_aggregation.roster import MIN_COHORT, Roster
+from fedwear_server.aggregation.helper_sum import HelperLink, HelperSum, usual_minimum
+from fedwear_server.aggregation.responses import BeforeAsking, Inbox
 
 
 class RoundLost(Exception):
-    """No usable sum came back. The text says why."""
+    """No usable sum came back. The text says why.
+
+    Attributes:
+        asked: Those who were sent the instruction, and so may have been charged. If there are
+            none, the round cost nothing and can be tried again.
+        absent: Those who were silent or refused, and would probably do so again.
+    """
+
+    def __init__(
+        self, reason: str, asked: tuple[str, ...] = (), absent: Collection[str] = ()
+    ) -> None:
+        super().__init__(reason)
+        self.asked, self.absent = asked, absent
 
 
 @dataclass(frozen=True)
 class Total:
-    """`variance` is that of the noise in each coordinate."""
+    """The result of a round.
+
+    Attributes:
+        vector: The sum, of shape (dimension,) and type float64.
+        subjects: Those whose vectors are in it.
+        segments: The public number of segments of each, under the segment unit.
+        variance: That of the noise which is left in each coordinate.
+    """
 
     vector: Tensor
     subjects: tuple[str, ...]
@@ -50,98 +54,135 @@ class Total:
     variance: float
 
 
-class _Exchanges:
-    """The exchanges of one round. A response that does not fit the request counts as absent."""
-
-    def __init__(self, link: Link, instruction: Instruction, mechanism: Mechanism) -> None:
-        self._link, self._size = link, 8 * mechanism.dimension
-        self._individual = instruction.disclosure == "individual"
-        self.packed = instruction.pack()
-        self.refusals: dict[str, RefusalCode] = {}
-        self.segments: dict[str, int] = {}
-
-    def send(self, notes: Mapping[str, bytes], contributors: Collection[str]) -> Response:
-        request = Request(
-            notes=dict(notes),
-            contributors=tuple(contributors),
-            instruction=self.packed if contributors else b"",
-        )
-        response = combine(self._fitting(request))
-        self.refusals = response.refusals | self.refusals
-        self.segments |= response.segments
-        return response
-
-    def __call__(self, notes: Mapping[str, bytes], contributors: Collection[str]) -> Answers:
-        response = self.send(notes, contributors)
-        return Answers(response.notes, np.frombuffer(response.total, "<u8"))
-
-    def _fitting(self, request: Request) -> Iterator[Response]:
-        waiting, asked = set(request.notes), set(request.contributors)
-        for response in self._link(request):
-            named, gave = response.notes.keys() | response.refusals, asked & response.notes.keys()
-            singles = gave if self._individual else set()
-            if (
-                named <= waiting
-                and len(response.total) == (self._size if gave - singles else 0)
-                and response.individual.keys() == singles
-                and all(len(vector) == self._size for vector in response.individual.values())
-                and all(s in gave and 0 <= n <= MAX_SEGMENTS for s, n in response.segments.items())
-            ):
-                waiting -= named
-                yield response
-
-    def lost(self, reason: object) -> RoundLost:
-        causes = Counter(self.refusals.values()).most_common()
-        return RoundLost("; ".join([str(reason), *(f"{n} {MEANINGS[c]}" for c, n in causes)]))
-
-
 class Federation:
-    """Everyone is present and shares their score. A deployment knows better."""
+    """The server's view of the devices. Here all are present; a deployment overrides that.
 
-    def __init__(self, link: Link, roster: Roster) -> None:
-        self._link, self._coordinator = link, Coordinator(roster)
+    Args:
+        link: Carries requests to the devices.
+        roster: The devices' public keys.
+        helper: With one, every masked sum goes through the helper. Without, it is among peers.
+    """
+
+    def __init__(self, link: Link, roster: Roster, helper: HelperLink | None = None) -> None:
+        self._link, self._roster, self._helper = link, roster, helper
+        self._coordinator = Coordinator(roster)
 
     def attending(self, cohort: tuple[str, ...], *, wait: bool = True) -> tuple[str, ...]:
-        """Those of a planned cohort who can be asked now."""
+        """Returns those of a planned cohort who can be asked now."""
         return cohort
 
     def sharing(self, subjects: Sequence[str]) -> Sequence[str]:
-        """Those who can be asked for their own score."""
+        """Returns those who can be asked for their own score."""
         return subjects
 
     def pooling(self, subjects: Sequence[str]) -> tuple[str, ...]:
-        """The cohort whose scores are to be added up, since some may not leave on their own."""
+        """Returns the cohort whose scores are added up, since they may not leave on their own."""
         return ()
 
-    def sum(
-        self, instruction: Instruction, mechanism: Mechanism, upcoming: Sequence[str] = ()
-    ) -> Total:
-        """`upcoming` is the likely next cohort, whose keys then ride on this round's messages."""
-        exchanges, cohort = _Exchanges(self._link, instruction, mechanism), instruction.cohort
-        try:
-            if instruction.disclosure == "masked":
-                digest = hashlib.sha256(exchanges.packed).digest()
-                total, subjects = self._coordinator.collect(cohort, digest, exchanges, upcoming)
-            else:
-                response = exchanges.send(dict.fromkeys(cohort, b""), cohort)
-                total = np.frombuffer(response.total, "<u8")
-                subjects = tuple(subject for subject in cohort if subject in response.notes)
-                if len(subjects) < threshold(len(cohort)):
-                    raise TooFewDevices(len(subjects), threshold(len(cohort)), asked=True)
-            vector = torch.from_numpy(mechanism.decode(total))
-            variance = len(subjects) * mechanism.deviation**2
-            return Total(vector, subjects, exchanges.segments, variance)
-        except (TooFewDevices, ValueError) as error:
-            raise exchanges.lost(error) from error
+    def minimum(self, size: int, private: bool) -> int:
+        """Returns how many of `size` devices a round with a helper needs.
 
-    def each(self, instruction: Instruction, mechanism: Mechanism) -> dict[str, Tensor]:
-        """The own vector of each subject that shares it."""
-        exchanges, cohort = _Exchanges(self._link, instruction, mechanism), instruction.cohort
-        shared = exchanges.send(dict.fromkeys(cohort, b""), cohort).individual
+        Shares of noise are sized for this many, so each answer beyond it adds needless noise.
+        """
+        return usual_minimum(size, private)
+
+    def collect(self, pending: HelperSum) -> None:
+        """Gathers the answers to a round with a helper. Here that takes one exchange."""
+        for response in self._link(pending.request(pending.cohort)):
+            pending.add(response)
+
+    def prepare(self, instruction: Instruction, *, exact: bool = False) -> Instruction:
+        """Returns the instruction with the terms of its aggregation, on which its price depends.
+
+        Args:
+            instruction: It may already be prepared.
+            exact: The sum is of the whole cohort, or devices and helper unmask nothing. Two sums
+                that differ by one contributor would show that contributor's vector.
+        """
+        size = len(instruction.cohort)
+        if exact:
+            instruction = instruction.replace(minimum=size)
+        masked = instruction.disclosure == "masked"
+        if not (self._helper and masked) or instruction.helper or size < MIN_COHORT:
+            return instruction
+        minimum = instruction.minimum or self.minimum(size, instruction.noise is not None)
+        unnamed = HelperRound(round=bytes(32), size=size)
+        instruction = instruction.replace(minimum=max(minimum, MIN_COHORT), helper=unnamed)
+        round_id = self._helper.round_id(instruction)
+        return instruction.replace(helper=unnamed.replace(round=round_id))
+
+    def sum(
+        self,
+        instruction: Instruction,
+        upcoming: Sequence[str] = (),
+        before_asking: BeforeAsking | None = None,
+    ) -> Total:
+        """Asks the instruction's cohort, and returns the sum of the vectors that came.
+
+        Args:
+            instruction: It is prepared here, if it has not been.
+            upcoming: The likely next cohort, whose keys among peers then ride on this round.
+            before_asking: Records the charge of those to whom the instruction is about to go.
+
+        Raises:
+            RoundLost: Too few devices answered, or honest ones could not have made the sum.
+        """
+        instruction = self.prepare(instruction)
+        inbox, mechanism = Inbox(instruction, before_asking), instruction.mechanism
+        try:
+            if instruction.disclosure != "masked":
+                summed = self._without_masks(instruction, inbox)
+            elif instruction.helper:
+                summed = self._with_helper(instruction, inbox)
+            else:
+                summed = self._among_peers(instruction, inbox, upcoming)
+            count = len(summed.survivors)
+            total, variance = mechanism.remove_surplus(
+                summed.total, count, summed.noise_seeds.values()
+            )
+            vector = mechanism.decode(total)
+            if np.linalg.norm(vector) > mechanism.largest_norm(count, inbox.segments, variance):
+                raise ValueError("the sum is longer than honest devices could have made it")
+        except (TooFewDevices, ValueError) as error:
+            raise _lost(error, inbox) from error
+        return Total(torch.from_numpy(vector), summed.survivors, inbox.segments, variance)
+
+    def each(self, instruction: Instruction) -> dict[str, Tensor]:
+        """Returns the own vector of each subject that shares it, or raises RoundLost."""
+        inbox, cohort, mechanism = Inbox(instruction), instruction.cohort, instruction.mechanism
+        shared = inbox.exchange(self._link, dict.fromkeys(cohort, b""), cohort).individual
         if not shared:
-            raise exchanges.lost("no device shared a score")
+            raise _lost("no device shared a score", inbox)
         try:
             vectors = {s: np.frombuffer(shared[s], "<u8") for s in cohort if s in shared}
             return {s: torch.from_numpy(mechanism.decode(v)) for s, v in vectors.items()}
         except ValueError as error:
-            raise exchanges.lost(error) from error
+            raise _lost(error, inbox) from error
+
+    def _among_peers(
+        self, instruction: Instruction, inbox: Inbox, upcoming: Sequence[str]
+    ) -> UnmaskedSum:
+        def exchange(notes: Mapping[str, bytes], contributors: Collection[str]) -> ExchangeResult:
+            response = inbox.exchange(self._link, notes, contributors)
+            return ExchangeResult(response.notes, np.frombuffer(response.total, "<u8"))
+
+        digest, fewest = hashlib.sha256(inbox.packed).digest(), instruction.mechanism.fewest
+        return self._coordinator.collect(instruction.cohort, digest, exchange, upcoming, fewest)
+
+    def _with_helper(self, instruction: Instruction, inbox: Inbox) -> UnmaskedSum:
+        assert self._helper is not None
+        pending = HelperSum(instruction, self._roster, inbox)
+        self.collect(pending)
+        return UnmaskedSum(pending.unmask(self._helper), pending.subjects, {})
+
+    def _without_masks(self, instruction: Instruction, inbox: Inbox) -> UnmaskedSum:
+        cohort, fewest = instruction.cohort, instruction.mechanism.fewest
+        response = inbox.exchange(self._link, dict.fromkeys(cohort, b""), cohort)
+        subjects = tuple(subject for subject in cohort if subject in response.notes)
+        if len(subjects) < fewest:
+            raise TooFewDevices(len(subjects), fewest)
+        return UnmaskedSum(np.frombuffer(response.total, "<u8"), subjects, {})
+
+
+def _lost(reason: object, inbox: Inbox) -> RoundLost:
+    return RoundLost("; ".join([str(reason), *inbox.causes()]), tuple(inbox.asked), inbox.absent)

@@ -10,7 +10,7 @@ from flwr.app import RecordDict
 from fedwear_common.errors import RefusalCode
 from fedwear_common.flower.envelope import unwrap
 from fedwear_common.protocol.greeting import Greeting, Proposal, Role
-from fedwear_server.aggregation.federation import MEANINGS
+from fedwear_server.aggregation.responses import MEANINGS
 from fedwear_server.deployment.fleet import Fleet
 
 _LONGEST_REST = 32  # Rounds.

@@ -10,12 +10,12 @@ from torch import Tensor
 
 from fedwear_common.errors import StudyError
 from fedwear_common.flower.internals import LARGEST_MESSAGE
-from fedwear_common.privacy.mechanism import Mechanism
 from fedwear_common.protocol.greeting import Role
 from fedwear_common.protocol.instruction import Instruction
 from fedwear_common.protocol.messages import Request, Response
 from fedwear_common.protocol.secure_aggregation.roster import MAX_COHORT, MIN_COHORT, threshold
 from fedwear_server.aggregation.federation import Federation, RoundLost, Total
+from fedwear_server.aggregation.responses import BeforeAsking
 from fedwear_server.deployment.availability import Availability, described, listed
 from fedwear_server.deployment.fleet import Fleet
 from fedwear_server.study.design import Design
@@ -79,8 +79,8 @@ class LiveFederation(Federation):
         private = [s for s in subjects if self._availability.declined(s, "score")]
         if not private:
             return ()
-        # Without noise, the sharers' scores could be subtracted from the sum.
-        asked = (subjects if self._design.private else private)[:MAX_COHORT]
+        # A shared score could be subtracted from the sum, and its ledger takes no charge.
+        asked = private[:MAX_COHORT]
         absent = self._availability.absences(asked, "pool", rest=False)
         if len(asked) - len(absent) >= self._fewest(masked=True):
             return tuple(sorted(name for name in asked if name not in absent))
@@ -91,30 +91,33 @@ class LiveFederation(Federation):
         return ()
 
     def sum(
-        self, instruction: Instruction, mechanism: Mechanism, upcoming: Sequence[str] = ()
+        self,
+        instruction: Instruction,
+        upcoming: Sequence[str] = (),
+        before_asking: BeforeAsking | None = None,
     ) -> Total:
         """A round that is tried again has the same cohort, and so waits for its threshold."""
-        if max(8 * mechanism.dimension, len(instruction.weights)) > LARGEST_MESSAGE:
+        if max(8 * instruction.dimension, len(instruction.weights)) > LARGEST_MESSAGE:
             raise StudyError(
                 f"A round needs a message of over {LARGEST_MESSAGE >> 20} MB, which devices and "
                 "the server refuse. Choose a smaller model."
             )
         role: Role = "pool" if instruction.stage == "evaluate" else "train"
         self._gather(instruction.cohort, role, fixed=True)
-        total = super().sum(instruction, mechanism, upcoming)
+        total = super().sum(instruction, upcoming, before_asking)
         self._availability.round_done(total.subjects)
         return total
 
-    def each(self, instruction: Instruction, mechanism: Mechanism) -> dict[str, Tensor]:
+    def each(self, instruction: Instruction) -> dict[str, Tensor]:
         """Whoever was lost while being scored gets one more deadline to return."""
         shared: dict[str, Tensor] = {}
         with suppress(RoundLost):
-            shared = super().each(instruction, mechanism)
+            shared = super().each(instruction)
         # Nobody is asked twice for an answer that came, since a device has only so many.
         if missing := tuple(name for name in instruction.cohort if name not in shared):
             self._await(missing)
             try:
-                shared |= super().each(instruction.replace(cohort=missing), mechanism)
+                shared |= super().each(instruction.replace(cohort=missing))
             except RoundLost as lost:
                 if not shared:
                     raise

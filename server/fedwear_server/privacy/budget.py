@@ -8,6 +8,7 @@ from fedwear_common.learning.model import Model
 from fedwear_common.privacy.accounting import epsilon
 from fedwear_common.privacy.events import Event
 from fedwear_common.privacy.mechanism import Mechanism, Noise
+from fedwear_server.aggregation.helper_sum import usual_minimum
 from fedwear_server.privacy.calibration import Demand, calibrate
 from fedwear_server.study.design import Design
 from fedwear_server.study.stages.step import Step
@@ -48,11 +49,12 @@ def plan_budget(design: Design, steps: Sequence[Step]) -> dict[str, Event]:
     deep = design.with_hidden(design.spec.contract.tasks)
     deep = deep.replace(architecture=settings.model.architecture())
     longest = len(Model.initial(deep, 0).weights()) // 4
+    size, with_helper = design.cohorts.size, design.aggregation == "helper"
+    minimum = usual_minimum(size, private=True) if with_helper else 0
     demands = {}
     for stage, count in turns.items():
-        mechanism = Mechanism(
-            longest, design.cohorts.size, _noise(design, stage, 1, count), stage == "pretrain"
-        )
+        noise = _noise(design, stage, 1, count)
+        mechanism = Mechanism(longest, size, noise, stage == "pretrain", minimum, with_helper)
         event = mechanism.event(stage, 1, design.guarantee.seconds).replace(steps=count)
         event = event.on_clock(design.spec.contract)
         demands[stage] = Demand(getattr(privacy.shares, stage), event)

@@ -13,6 +13,7 @@ from fedwear_common.learning.spec import Snapshot
 from fedwear_common.record import Record
 from fedwear_common.storage import write_atomically
 from fedwear_common.stored import MIB, reading
+from fedwear_server.study.differencing import Groups
 from fedwear_server.study.history import CHECKPOINT_FILE, Charge, Pooled, Row
 
 _LARGEST_FILE = 2048 * MIB
@@ -37,6 +38,7 @@ class Checkpoint(Record):
     linear: Snapshot | None = None
     anchors: tuple[str, ...] = ()
     asked: tuple[str, ...] = ()
+    summed_together: Groups = ()
     history: tuple[Row, ...] = ()
     charges: tuple[Charge, ...] = ()
     segments: dict[str, int] = {}

@@ -14,14 +14,14 @@ from fedwear_common.learning.model_file import Provenance
 from fedwear_common.learning.spec import Contract, ModelSpec
 from fedwear_common.learning.trial import check_sensors_count
 from fedwear_common.privacy.accounting import Guarantee
-from fedwear_common.privacy.events import Event
+from fedwear_common.privacy.events import Aggregation, Event
 from fedwear_common.protocol.secure_aggregation.roster import threshold
 from fedwear_common.settings.names import short_name
 from fedwear_common.settings.schema import Settings
 from fedwear_common.signals.sensors import SENSORS, channel_count
 from fedwear_common.signals.views import Augmenter
 from fedwear_common.targets.kinds import MAX_WINDOW, MIN_WINDOW, Classification, Regression, Target
-from fedwear_server.study.schedule import Cohorts
+from fedwear_server.study.schedule import Cohorts, choose_aggregation, cohort_size
 from fedwear_server.study.split import Split
 
 
@@ -55,7 +55,13 @@ class Design:
 
     @cached_property
     def cohorts(self) -> Cohorts:
-        return Cohorts(self.split.train, self.settings.federation.cohort, self.settings.seed)
+        train = self.split.train
+        return Cohorts(train, cohort_size(self.settings, len(train)), self.settings.seed)
+
+    @property
+    def aggregation(self) -> Aggregation | None:
+        """The protocol of its masked sums, or None if they are not masked."""
+        return choose_aggregation(self.settings, len(self.split.train))
 
     @cached_property
     def spec(self) -> ModelSpec:

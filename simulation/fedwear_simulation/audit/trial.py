@@ -10,13 +10,13 @@ import numpy as np
 import torch
 
 from fedwear_client.backends.pytorch.backend import TorchBackend
-from fedwear_client.core.admission import Order
+from fedwear_client.core.admission import ReceivedInstruction
 from fedwear_client.core.device import Device
 from fedwear_client.core.ledger import Ledger
 from fedwear_client.core.policy import Policy
 from fedwear_common.learning.model import Model
 from fedwear_common.learning.spec import Snapshot
-from fedwear_common.privacy.mechanism import LEAST_MULTIPLIER, Mechanism
+from fedwear_common.privacy.mechanism import LEAST_MULTIPLIER
 from fedwear_common.protocol.instruction import Instruction
 from fedwear_common.protocol.messages import Request, Response
 from fedwear_common.protocol.secure_aggregation.roster import (
@@ -32,6 +32,7 @@ from fedwear_common.settings.schema import Trust, Unit
 from fedwear_common.settings.targets import public_targets
 from fedwear_common.threads import one_thread
 from fedwear_server.aggregation.federation import Federation, Total
+from fedwear_server.aggregation.responses import BeforeAsking
 from fedwear_server.privacy.views import largest
 from fedwear_server.study.design import Design
 from fedwear_server.study.progress import Progress, Silent
@@ -119,7 +120,7 @@ class _Watched(Federation):
             for subject in subjects
         }
         self._canaries, self._control = canaries, control
-        self._unpack = lru_cache(maxsize=1)(Order.unpack)
+        self._unpack = lru_cache(maxsize=1)(ReceivedInstruction.unpack)
         self._states, self._sent = dict.fromkeys(subjects, b""), dict.fromkeys(subjects, b"")
         self.scores = np.zeros(COUNT)
         super().__init__(self._carry, roster)
@@ -132,13 +133,16 @@ class _Watched(Federation):
             yield response
 
     def sum(
-        self, instruction: Instruction, mechanism: Mechanism, upcoming: Sequence[str] = ()
+        self,
+        instruction: Instruction,
+        upcoming: Sequence[str] = (),
+        before_asking: BeforeAsking | None = None,
     ) -> Total:
         if self._control and instruction.noise:
             instruction = instruction.replace(
                 noise=instruction.noise.replace(multiplier=LEAST_MULTIPLIER)
             )
-        total = super().sum(instruction, mechanism, upcoming)
+        total, mechanism = super().sum(instruction, upcoming, before_asking), instruction.mechanism
         if isinstance(instruction.task, Gradient):
             model = Model.restore(Snapshot(spec=instruction.spec, weights=instruction.weights))
             for subject in total.subjects:

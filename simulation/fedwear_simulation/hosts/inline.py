@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 
-from fedwear_client.core.admission import Order
+from fedwear_client.core.admission import ReceivedInstruction
 from fedwear_client.core.device import Device
 from fedwear_common.protocol.messages import Response, combine
 from fedwear_simulation.datasets.catalogue import open_dataset
@@ -17,11 +17,11 @@ _FEWEST_WARM, _MOST_WARM = 128, 768  # Each may hold a file open, and 1,024 is a
 def _devices(packed: bytes) -> Callable[[str], Device]:
     population = Population.unpack(packed)
     dataset = open_dataset(population.data)
-    warm = min(max(population.policy.smallest_cohort, _FEWEST_WARM), _MOST_WARM)
+    warm = min(max(population.cohort_size, _FEWEST_WARM), _MOST_WARM)
     return lru_cache(warm)(partial(population.device, dataset, population.roster(dataset)))
 
 
-_order = lru_cache(maxsize=1)(Order.unpack)
+_order = lru_cache(maxsize=1)(ReceivedInstruction.unpack)
 
 
 def host(parcel: HostRequest) -> HostResponse:

@@ -18,7 +18,7 @@ from fedwear_client.core.policy import POLICY_FILE, Policy
 from fedwear_common.errors import InputError
 from fedwear_common.learning.model_file import MODEL_FILE
 from fedwear_common.privacy.events import Event
-from fedwear_common.protocol.secure_aggregation.roster import Roster, public_identity
+from fedwear_common.protocol.secure_aggregation.roster import MIN_COHORT, Roster, public_identity
 from fedwear_common.record import Record
 from fedwear_common.storage import write_secret
 from fedwear_common.stored import SECRET_BYTES, read_secret
@@ -37,6 +37,8 @@ class Population(Record):
     policy: Policy
     evaluated: tuple[str, ...]
     secret: bytes = Field(repr=False)
+    cohort_size: int = 0
+    helper_key: bytes | None = None
 
     @classmethod
     def set_up(cls, dataset: Dataset, design: Design, run: Path) -> Self:
@@ -50,7 +52,7 @@ class Population(Record):
             segment_seconds=design.guarantee.seconds,
             trust=privacy.trust,
             colluders=privacy.colluders,
-            smallest_cohort=min(map(len, design.cohorts.census())),
+            smallest_cohort=min(MIN_COHORT, design.cohorts.size),
             require_masks=design.settings.federation.secure_sum,
             sensors=design.spec.contract.sensors,
         )
@@ -66,6 +68,7 @@ class Population(Record):
             policy=policy,
             evaluated=evaluated,
             secret=secret,
+            cohort_size=design.cohorts.size,
         )
 
     def device(self, dataset: Dataset, roster: Roster, subject: str) -> Device:
@@ -78,6 +81,7 @@ class Population(Record):
             ledger=Ledger(_ledger_path(Path(self.folder), subject)),
             identity=_identity(self.secret, subject),
             roster=roster,
+            helper_key=self.helper_key,
         )
 
     def roster(self, dataset: Dataset) -> Roster:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fedwear_common.errors import Refusal
-from fedwear_common.protocol.secure_aggregation.coordinator import Answers, Coordinator
+from fedwear_common.protocol.secure_aggregation.coordinator import Coordinator, ExchangeResult
 from fedwear_common.protocol.secure_aggregation.masker import Masker
 from fedwear_common.protocol.secure_aggregation.roster import new_identity, public_identity
 
@@ -19,6 +19,7 @@ class Fleet:
     """
 
     digest = hashlib.sha256(b"instruction").digest()
+    minimum = 0
 
     def __init__(self, size, length=5):
         self.subjects = [f"s{index}" for index in range(size)]
@@ -36,14 +37,17 @@ class Fleet:
     def collect(self, cohort=None, upcoming=()):
         self.cohort = self.subjects if cohort is None else cohort
         self.plain, self.masked = {}, {}
-        return self.coordinator.collect(self.cohort, self.digest, self.exchange, upcoming)
+        summed = self.coordinator.collect(
+            self.cohort, self.digest, self.exchange, upcoming, self.minimum
+        )
+        return summed.total, summed.survivors
 
     def plain_sum(self, subjects):
         columns = zip(*(self.plain[subject].tolist() for subject in subjects), strict=True)
         return [sum(column) % 2**64 for column in columns]
 
     def exchange(self, notes, contributors):
-        index, answers = len(self.sent), Answers({}, None)
+        index, answers = len(self.sent), ExchangeResult({}, None)
         self.sent.append(dict(notes))
         for subject, note in notes.items():
             fault = self.faults.get((index, subject))
@@ -65,7 +69,8 @@ class Fleet:
         try:
             masker.accept(note)
             if subject in contributors:
-                mask = masker.take_mask(self.cohort, self.digests.get(subject, self.digest))
+                digest = self.digests.get(subject, self.digest)
+                mask = masker.take_mask(self.cohort, digest, self.minimum)
                 self.plain[subject] = self.random.integers(2**64, size=self.length, dtype=np.uint64)
                 self.masked[subject] = mask(self.plain[subject])
             return masker.reply()

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from fedwear_common.errors import Refusal
 from fedwear_common.protocol.secure_aggregation import keys, shamir
 from fedwear_common.protocol.secure_aggregation.masker import Masker
-from fedwear_common.protocol.secure_aggregation.notes import Invitation, Reply, Request
+from fedwear_common.protocol.secure_aggregation.notes import DeviceNote, KeyRequest, ServerNote
 from fedwear_common.protocol.secure_aggregation.roster import new_identity, public_identity
 
-ADVERTISE, DEAL, MASK, UNMASK = range(4)
+ADVERTISE, DEAL, MASK, CONFIRM, UNMASK = range(5)
 VECTOR = np.arange(5, dtype=np.uint64)
 
 
@@ -27,7 +27,7 @@ def pause(fleet, step):
 
     def exchange(notes, contributors):
         if len(fleet.sent) == start + step:
-            raise InterruptedError(Request.unpack(notes["s0"]))
+            raise InterruptedError(ServerNote.unpack(notes["s0"]))
         return fleet.exchange(notes, contributors)
 
     start, fleet.cohort = len(fleet.sent), fleet.subjects[:7]
@@ -51,10 +51,10 @@ def fleet(make_fleet):
         ([f"s{index}" for index in range(257)], "protocol"),
     ],
 )
-def test_a_bad_invitation_is_refused(fleet, cohort, code):
+def test_a_bad_key_request_is_refused(fleet, cohort, code):
     with refused(code):
         fleet.masker("s0").accept(
-            Request(invitation=Invitation(nonce=bytes(32), cohort=cohort)).pack()
+            ServerNote(key_request=KeyRequest(nonce=bytes(32), cohort=cohort)).pack()
         )
 
 
@@ -84,7 +84,7 @@ def test_an_advert_not_made_by_its_subject_for_this_round_is_refused(fleet, flaw
     else:
         adverts["s7"] = adverts.pop("s2")
     with refused("unknown_peer"):
-        masker.accept(Request(adverts=adverts).pack())
+        masker.accept(ServerNote(adverts=adverts).pack())
 
 
 def test_the_device_trusts_its_own_roster_and_not_the_servers(fleet):
@@ -94,29 +94,30 @@ def test_the_device_trusts_its_own_roster_and_not_the_servers(fleet):
         Masker("s0", fleet.identities["s0"], roster, fleet.states["s0"]).accept(request.pack())
 
 
-@pytest.mark.parametrize("step", [DEAL, MASK, UNMASK])
+@pytest.mark.parametrize("step", [DEAL, MASK, CONFIRM, UNMASK])
 def test_every_step_needs_a_threshold_and_a_refusal_destroys_the_keys(fleet, step):
     masker, request = pause(fleet, step)
     few = ("s0", "s1", "s2", "s3")
-    short = Request(
+    short = ServerNote(
         adverts=request.adverts and {subject: request.adverts[subject] for subject in few},
         boxes=request.boxes and {subject: request.boxes[subject] for subject in few[1:]},
         survivors=request.survivors and few,
+        signatures=request.signatures and {subject: request.signatures[subject] for subject in few},
     )
     with refused("small_cohort"):
         masker.accept(short.pack())
-    assert masker.reply() == Reply().pack()
+    assert masker.reply() == DeviceNote().pack()
     assert masker.state == Masker("s0", b"", {}).state
     with refused("no_keys"):
         masker.accept(request.pack())
 
 
-@pytest.mark.parametrize("step", [DEAL, MASK, UNMASK])
+@pytest.mark.parametrize("step", [DEAL, MASK, CONFIRM, UNMASK])
 @pytest.mark.parametrize("between", ["the same note", "another note", "restart", "damage"])
 def test_a_step_runs_once_and_only_straight_after_the_one_before(fleet, step, between):
     masker, request = pause(fleet, step)
     if between.endswith("note"):
-        masker.accept((request if between == "the same note" else Request()).pack())
+        masker.accept((request if between == "the same note" else ServerNote()).pack())
     fleet.states["s0"] = {"restart": b"", "damage": masker.state[:-1]}.get(between, masker.state)
     with refused("no_keys"):
         fleet.masker("s0").accept(request.pack())
@@ -127,12 +128,12 @@ def test_a_box_opens_only_from_its_sender_in_its_round(fleet, flaw):
     _, earlier = pause(fleet, MASK)
     masker, request = pause(fleet, MASK)
     box = {
-        "reflected": Reply.unpack(fleet.heard[-1]["s0"]).boxes["s1"],
+        "reflected": DeviceNote.unpack(fleet.heard[-1]["s0"]).boxes["s1"],
         "swapped": request.boxes["s2"],
         "old": earlier.boxes["s1"],
     }[flaw]
     with refused("protocol"):
-        masker.accept(Request(boxes=request.boxes | {"s1": box}).pack())
+        masker.accept(ServerNote(boxes=request.boxes | {"s1": box}).pack())
 
 
 def test_a_key_set_masks_one_vector(fleet):
@@ -170,7 +171,7 @@ def test_a_device_that_took_no_mask_does_not_unmask(fleet):
     masker, request = pause(fleet, MASK)
     masker.accept(request.pack())
     with refused("no_keys"):
-        masker.accept(Request(survivors=fleet.cohort).pack())
+        masker.accept(ServerNote(survivors=fleet.cohort).pack())
 
 
 @pytest.mark.parametrize(
@@ -178,21 +179,26 @@ def test_a_device_that_took_no_mask_does_not_unmask(fleet):
     [("12345", "protocol"), ("012344", "protocol"), ("012347", "unknown_peer")],
 )
 def test_a_bad_survivor_list_is_refused(fleet, survivors, code):
-    masker, _ = pause(fleet, UNMASK)
+    masker, _ = pause(fleet, CONFIRM)
     with refused(code):
-        masker.accept(Request(survivors=[f"s{digit}" for digit in survivors]).pack())
+        masker.accept(ServerNote(survivors=[f"s{digit}" for digit in survivors]).pack())
 
 
-def test_asking_again_never_yields_the_other_kind_of_share(fleet):
-    pause(fleet, UNMASK)
-    shares = {}
-    for holder, subject in enumerate(fleet.cohort[:5]):
-        masker = fleet.masker(subject)
-        masker.accept(Request(survivors=fleet.cohort[:6]).pack())
-        shares[holder] = Reply.unpack(masker.reply()).shares
-        with refused("no_keys"):
-            masker.accept(Request(survivors=fleet.cohort).pack())
-    secrets, adverts = shamir.combine(shares), Request.unpack(fleet.sent[DEAL]["s0"]).adverts
+def test_a_device_signs_one_list_and_reveals_one_kind_of_share_for_it(fleet):
+    pause(fleet, CONFIRM)
+    maskers = {subject: fleet.masker(subject) for subject in fleet.cohort[:6]}
+
+    def tell(subject, **step):
+        maskers[subject].accept(ServerNote(**step).pack())
+        return DeviceNote.unpack(maskers[subject].reply())
+
+    signed = {subject: tell(subject, survivors=fleet.cohort[:6]) for subject in maskers}
+    assert not any(note.shares for note in signed.values())
+    with refused("no_keys"):
+        tell("s5", survivors=fleet.cohort)
+    signatures = {subject: note.signature for subject, note in signed.items()}
+    shares = {i: tell(f"s{i}", signatures=signatures).shares for i in range(5)}
+    secrets, adverts = shamir.combine(shares), ServerNote.unpack(fleet.sent[DEAL]["s0"]).adverts
     assert len(secrets) == 7 * 32
     assert keys.seed_hash(secrets[:32]) == adverts["s0"].seed_hash
     assert keys.public_key(secrets[-32:]) == adverts["s6"].mask_key

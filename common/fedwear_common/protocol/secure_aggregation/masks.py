@@ -1,4 +1,4 @@
-"""The two kinds of mask, and their expansion to the length of a vector."""
+"""Masks, and their expansion from a key to the length of a vector."""
 
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -16,27 +16,27 @@ _ZEROS = memoryview(bytes(8 * _CHUNK))
 
 
 class Mask(NamedTuple):
-    """The AES-256-CTR stream of a key, added or subtracted mod 2**64."""
+    """A mask is the AES-256-CTR stream of a key, added or subtracted mod 2**64."""
 
     key: bytes
     added: bool
 
 
 def self_mask(seed: bytes, digest: bytes, *, added: bool) -> Mask:
-    """Still hides a vector that arrives after its sender's pair masks have been recovered."""
+    """Returns the mask that still hides a late vector once its pair masks have been recovered."""
     return Mask(derive(seed, "self mask", digest), added)
 
 
 def pair_masks(
     subject: str, mask_secret: bytes, mask_keys: Mapping[str, bytes], digest: bytes
 ) -> list[Mask]:
-    """Each cancels against the peer's own, provided that both were given the same digest."""
+    """Returns a mask for each peer. It cancels the peer's own if both used the same digest."""
     keys = agree(mask_secret, mask_keys, "pair mask", digest)
     return [Mask(key, added=subject < peer) for peer, key in keys.items()]
 
 
 def apply_masks(vector: Vector, masks: Iterable[Mask]) -> Vector:
-    """A masked copy of the vector."""
+    """Returns a masked copy of a vector of shape (dimension,)."""
     if vector.dtype != np.uint64 or vector.ndim != 1:
         raise TypeError("only a one-dimensional array of uint64 can be masked")
     masked = vector.copy()

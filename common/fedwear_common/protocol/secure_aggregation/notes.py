@@ -1,4 +1,4 @@
-"""Everything that the secure sum puts on the wire, apart from the masked vector."""
+"""Everything that secure aggregation among peers puts on the wire, apart from the masked vector."""
 
 from typing import Annotated
 
@@ -12,40 +12,44 @@ BOX_BYTES = NONCE_BYTES + 2 * KEY_BYTES + 16  # Two shares and the authenticatio
 
 Key = Annotated[bytes, Field(min_length=KEY_BYTES, max_length=KEY_BYTES)]
 Box = Annotated[bytes, Field(min_length=BOX_BYTES, max_length=BOX_BYTES)]
+Signature = Annotated[bytes, Field(min_length=64, max_length=64)]
 
 
-class Invitation(Record):
-    """Asks for a key set that will mask one vector among this cohort."""
+class KeyRequest(Record):
+    """The server asks for a key set that will mask one vector among this cohort."""
 
     nonce: Key
     cohort: tuple[str, ...]
 
 
 class Advert(Record):
-    """The public half of a key set, signed by the device's identity."""
+    """An advert is the public half of a key set, signed by the device's identity."""
 
     channel_key: Key
     mask_key: Key
     seed_hash: Key
-    signature: Annotated[bytes, Field(min_length=64, max_length=64)]
+    signature: Signature
 
 
-class Request(Record):
-    """The server's note: one field for each of the protocol's four steps, in order.
+class ServerNote(Record):
+    """The server's note has one field for each of the protocol's five steps, in order.
 
-    Two steps in one note belong to different rounds. Unmasking names the survivors alone, so
-    there is no way to ask for both kinds of a peer's shares.
+    Two steps in one note belong to different rounds. Unmasking names no kind of share: that follows
+    from the survivor list that the device signed.
     """
 
-    invitation: Invitation | None = None
+    key_request: KeyRequest | None = None
     adverts: dict[str, Advert] | None = None
     boxes: dict[str, Box] | None = None  # By sender.
     survivors: tuple[str, ...] | None = None
+    signatures: dict[str, Signature] | None = None  # Of the survivor list, by signer.
 
 
-class Reply(Record):
-    """The device's note."""
+class DeviceNote(Record):
+    """The device's note answers each step that the server's note asked for."""
 
     advert: Advert | None = None
     boxes: dict[str, Box] = Field(default_factory=dict)  # By recipient.
+    signature: Signature | None = None  # Of the survivor list.
     shares: bytes = b""  # One for each dealer, in the order of their names.
+    noise_seeds: tuple[Key, ...] = Field(default=(), max_length=8)

@@ -16,7 +16,7 @@ _WORD = np.dtype("<u2")
 
 
 def random_secret(size: int) -> bytes:
-    """`size` bytes whose words are uniform in the field: 32 bytes hold 255.99 bits."""
+    """Returns `size` bytes whose words are uniform in the field: 32 bytes hold 255.99 bits."""
     secret = b""
     while len(secret) < size:
         words = np.frombuffer(os.urandom(size - len(secret)), _WORD)
@@ -25,14 +25,14 @@ def random_secret(size: int) -> bytes:
 
 
 def split(secret: bytes, holders: int, needed: int) -> list[bytes]:
-    """One share for each holder, of a secret that came from `random_secret`."""
+    """Returns one share for each holder, of a secret that came from `random_secret`."""
     coefficients = np.frombuffer(secret + random_secret(len(secret) * (needed - 1)), _WORD)
     values = _powers(holders, needed) @ coefficients.reshape(needed, -1) % PRIME
     return [share.tobytes() for share in values.astype(_WORD)]
 
 
 def combine(shares: Mapping[int, bytes]) -> bytes:
-    """The secret behind these holders' shares. Shares laid end to end give secrets end to end."""
+    """Returns the secret behind these holders' shares. Joined shares give joined secrets."""
     points = np.array(list(shares), np.int64) + 1
     numerators, denominators = np.ones((2, len(points)), np.int64)
     for point in points:
@@ -47,7 +47,7 @@ def combine(shares: Mapping[int, bytes]) -> bytes:
 
 @lru_cache(maxsize=8)
 def _powers(holders: int, needed: int) -> NDArray[np.int64]:
-    """The Vandermonde matrix, of shape (holders, needed)."""
+    """Returns the Vandermonde matrix, of shape (holders, needed)."""
     powers = np.ones((holders, needed), np.int64)
     for degree in range(1, needed):
         powers[:, degree] = powers[:, degree - 1] * np.arange(1, holders + 1) % PRIME
