@@ -85,7 +85,7 @@ def _margins(tally: Confusion) -> Floats:
 
 
 def _f1(margins: Floats) -> Floats:
-    return 2 * margins[..., 0] / margins[..., 1:].sum(-1).clip(min=1)
+    return np.asarray(2 * margins[..., 0] / margins[..., 1:].sum(-1).clip(min=1))
 
 
 def _f1_weighted(margins: Floats) -> Floats:

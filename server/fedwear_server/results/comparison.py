@@ -114,7 +114,8 @@ def compare(folders: Sequence[Path]) -> Comparison:
     every = dict.fromkeys(name for own in settings for name in own)
     # The privacy of each is given by itself, and a setting that a run lacks did not apply to it.
     differing = [n for n in every if len({own[n] for own in settings if n in own}) > 1]
-    scores, notes = [], []
+    scores: list[ComparedScore] = []
+    notes: list[str] = []
     for target in dict.fromkeys(name for run in runs for name in run.metrics.tasks):
         scored = [run for run in runs if target in run.metrics.tasks]
         for place, run in enumerate(scored):

@@ -53,6 +53,7 @@ def share_interval(statistic: Statistic, sums: Floats, windows: float) -> Interv
         return None
     score, reach = found
     spread = max(score * (1 - score), 0)
-    pull = max(reach**2 / spread if spread else 0, stdtrit(len(sums) - 1, 0.975) ** 2 / windows)
+    least = float(stdtrit(len(sums) - 1, 0.975)) ** 2 / windows
+    pull = max(reach**2 / spread if spread else 0, least)
     middle, half = score + pull / 2, sqrt(pull * spread + pull**2 / 4)
     return max((middle - half) / (1 + pull), 0), min((middle + half) / (1 + pull), 1)
