@@ -43,7 +43,7 @@ def windows(contract: Contract) -> str:
 
 def sensor_names(sensors: Sequence[str]) -> str:
     """Returns what the sensors measure, as a list in a sentence."""
-    return listed([getattr(SENSORS[name], "measures", name) for name in sensors])
+    return listed([SENSORS[name].measures for name in sensors])
 
 
 def counted(number: int, noun: str, plural: str = "") -> str:

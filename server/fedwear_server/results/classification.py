@@ -74,7 +74,7 @@ class ClassificationScores(SubjectClassification):
 
     def shown(self, name: str) -> str:
         """Returns a class's name for people."""
-        return self.display.get(name, name)
+        return self.display.get(name) or name.replace("_", " ")
 
 
 def _margins(tally: Confusion) -> Floats:
