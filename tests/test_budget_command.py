@@ -64,7 +64,8 @@ def test_a_plan_needs_no_data(budget):
     few, many = (budget(f"plan --epsilon 3 --subjects {n} --json") for n in (20, 2000))
     assert (few["training_subjects"], few["tasks"], few["synthetic"]) == (20, ["activity"], False)
     assert 2.9 < few["epsilon"] <= 3
-    assert many["stages"]["linear"]["steps"] < few["stages"]["linear"]["steps"]
+    assert (few["cohort"], many["cohort"]) == (20, 2000)
+    assert (few["protocols"], many["protocols"]) == (["peers"], ["helper"])
     tired = budget("plan --epsilon 3 --subjects 20 --set fatigue.range=[0,10] --json")
     assert tired["tasks"] == ["fatigue"]
 
@@ -72,7 +73,12 @@ def test_a_plan_needs_no_data(budget):
 def test_a_plan_for_motionsense_downloads_nothing(budget):
     shares = "--set privacy.shares.statistics=1 --set privacy.shares.linear=3"
     shown = budget(f"plan --data motionsense --epsilon 8 {shares}")
-    for said in ("MotionSense: 19 training", "Linear head 75%", "Fine-tuning 0% nothing", "cheats"):
+    for said in (
+        "MotionSense: 19 training",
+        "Linear head 75%",
+        "Fine-tuning 0% nothing",
+        "collude",
+    ):
         assert said in shown
     assert "synthetic" not in shown
 
@@ -108,11 +114,11 @@ def test_a_page_for_a_board_comes_before_or_after_a_run(budget, finished, run, t
     budget("plan --epsilon 3 --subjects 40 --set fatigue.range=[0,33] --page before.html")
     budget("show --page after.html", run)
     before, after = ((tmp_path / f"{n}.html").read_text("utf-8") for n in ("before", "after"))
-    for said in ("This is a plan", "40.", "To estimate fatigue", "epsilon 2.99"):
+    for said in ("This is a plan", "All 40 people", "to estimate fatigue", "epsilon 2.99"):
         assert said in before
-    for unknown in ("Acceleration", "synthetic", "In a simulation"):
+    for unknown in ("acceleration", "synthetic", "a simulation"):
         assert unknown not in before
-    for said in ("3 groups", "Acceleration.", "To estimate activity", "synthetic", "all\n3 models"):
+    for said in ("3 groups", "acceleration.", "to estimate activity", "synthetic", "all\n3 models"):
         assert said in after
     assert "Name a new file" in budget("show --page before.html", run, status=2)
     assert "Name a run" in budget("show --page new.html", run / "fold-1/devices/2.sqlite", status=2)

@@ -138,7 +138,9 @@ def _device(ledger: Path) -> Account:
         if events:
             last = events[-1]
             usual = usual.replace(
-                unit=last.unit, trust=last.trust, segment_seconds=last.segment_seconds
+                unit=last.unit,
+                trust=last.trust,
+                segment_seconds=last.segment_seconds or usual.segment_seconds,
             )
         note = f"No {POLICY_FILE} lies beside it, so it is priced in its own unit and trust."
         return _priced(blank.replace(notes=(note,)), model, usual.guarantee, ledger)

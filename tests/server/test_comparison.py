@@ -106,8 +106,9 @@ def test_stored_runs_are_compared_and_priced_without_torch(tmp_path):
         ["compare", *map(str, stored), "--page", str(tmp_path / "compared.html")],
     ]
     script = (
-        "import sys; sys.modules['torch'] = None; from fedwear.cli import app\n"
-        f"for words in {commands!r}: app(words, standalone_mode=False)"
+        "import sys; from fedwear.cli import app\n"
+        f"for words in {commands!r}: app(words, standalone_mode=False)\n"
+        "assert 'torch' not in sys.modules"
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -168,6 +168,21 @@ def test_the_boards_page_opens_in_plain_words_and_ends_with_the_mathematics(
     assert "Against any other data, epsilon is 19.09" in printed(results)
 
 
+@pytest.mark.parametrize(
+    ("sums", "claim"),
+    [
+        (["peers"], "the server, even if it cheats"),
+        (["helper"], "separate parties who do not work together"),
+        (["peers", None], "does not hold against a server that cheats"),
+    ],
+)
+def test_the_claim_of_trust_follows_the_weakest_sum_that_ran(written, outcome, board, sums, claim):
+    own = outcome(cohorts=[("a",)])
+    events = tuple(WHOLE.replace(aggregation=kind, cohort=19 if kind else 0) for kind in sums)
+    own = replace(own, provenance=own.provenance.replace(subjects={"a": events}))
+    assert claim in board(written(own, settings=SUBJECT))
+
+
 def test_a_segment_is_not_said_to_hide_its_label(written, outcome, board, printed):
     results = written(outcome(cohorts=[("a",)] * 2), settings=SEGMENT)
     assert "with its label" not in board(results)

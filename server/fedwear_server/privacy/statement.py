@@ -127,6 +127,7 @@ class Statement(Record):
             n: max(map(view, spends), default=0.0) for n, view in other_views(guarantee).items()
         }
         releases = [event for events in spends for event in events]
+        shared = [event for event in releases if event.trust == "distributed"]
         people = {name: spend.people for name, spend in self.subjects.items()}
         return self.replace(
             unit=guarantee.unit,
@@ -136,7 +137,7 @@ class Statement(Record):
             epsilon=largest(spends, guarantee),
             epsilon_all_folds=largest(together.values(), guarantee) if len(models) > 1 else None,
             other_views={name: e if isfinite(e) else None for name, e in views.items()},
-            protocols=tuple(sorted({"passive" for e in releases if e.trust == "distributed"})),
+            protocols=tuple(sorted({event.aggregation or "passive" for event in shared})),
             sampled=any(event.sample_rate < 1 for event in releases),
             stages=stage_spends(
                 max(trained or subjects.values(), key=price, default=()), guarantee
