@@ -18,9 +18,11 @@ from timeit import repeat
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
+from fedwear_client.backends.pytorch.backend import TorchBackend
 from fedwear_client.core.device import Device
 from fedwear_client.core.ledger import Ledger
 from fedwear_client.core.policy import Policy
+from fedwear_common.learning.dimensions import dimension
 from fedwear_common.learning.model import Model
 from fedwear_common.learning.spec import Contract, ModelSpec
 from fedwear_common.protocol.instruction import Instruction
@@ -63,23 +65,27 @@ def ours(recipe, precision):
     work = {"pretrain.batch": BATCH, "pretrain.steps": STEPS, "pretrain.precision": precision}
     settings = resolve({"recipe": recipe} | work)
     contract = Contract(sensors=("acc",), rate=50, window=WINDOW, hop=100)
-    model = Model.initial(ModelSpec(contract=contract, architecture=settings.model), 0)
+    model = Model.initial(
+        ModelSpec(contract=contract, architecture=settings.model.architecture()), 0
+    )
     views = {"views": settings.pretrain.views, "neighbours": settings.pretrain.neighbours}
-    goal = LossSpec(objective="simclr", parts=("encoder", "projection"), **views)
+    loss = LossSpec(objective="simclr", encoder=True, **views)
+    task = Train(loss=loss, training=settings.pretrain.shared(), precision=precision)
     instruction = Instruction(
         stage="pretrain",
         cohort=("1",),
         disclosure="summed",
         spec=model.spec,
         weights=model.weights(),
-        task=Train(goal=goal, training=settings.pretrain.shared(), precision=precision),
+        task=task,
+        dimension=dimension(task, model),
     )
     request = Request(notes={"1": b""}, contributors=("1",), instruction=instruction.pack())
     policy = Policy(private=False, require_masks=False, smallest_cohort=1)
     load = partial(open_dataset("synthetic").load, "1")
     device, mechanism = (
-        Device("1", load, policy, Ledger(Path()), b"", {}),
-        instruction.mechanism(model),
+        Device("1", TorchBackend("1", load, b""), policy, Ledger(Path()), b"", {}),
+        instruction.mechanism,
     )
 
     def train():

@@ -23,21 +23,24 @@ from opacus.optimizers import DPOptimizer
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fedwear_client.backends.examples import Examples
 from fedwear_client.backends.pytorch.context import TaskContext
-from fedwear_client.backends.pytorch.table import units
+from fedwear_client.backends.pytorch.examples import Examples, WindowCache
+from fedwear_client.backends.pytorch.gradients import gradient
+from fedwear_client.core.backend import Units
 from fedwear_client.core.release import clipped_sum, release
 from fedwear_client.recordings.windows import Windows
 from fedwear_common.learning.convolution import TimeConv
+from fedwear_common.learning.dimensions import dimension
 from fedwear_common.learning.model import Model, flatten
 from fedwear_common.learning.spec import Contract, ModelSpec
 from fedwear_common.privacy.mechanism import Mechanism, Noise
 from fedwear_common.protocol.tasks import Gradient, LossSpec
 from fedwear_common.settings.schema import Architecture
+from fedwear_common.targets.kinds import Classification
 from fedwear_simulation.datasets.synthetic import Synthetic
 from fedwear_simulation.datasets.synthetic.schedule import CLASSES
 
-STEP = Gradient(goal=LossSpec(parts=("encoder", "activity")))
+STEP = Gradient(loss=LossSpec(targets=("activity",), encoder=True))
 NOISE = Noise(unit="segment", trust="local", multiplier=1, clip=1)
 
 
@@ -73,25 +76,33 @@ class Contest:
 
     @classmethod
     def set_up(cls, size: int, window: int) -> Self:
-        contract = Contract(sensors=("acc",), rate=50, window=window, hop=window, classes=CLASSES)
+        target = Classification(name="activity", window=window, hop=window, classes=CLASSES)
+        contract = Contract(sensors=("acc",), rate=50, window=window, hop=window, targets=(target,))
         model = Model.initial(ModelSpec(contract=contract, architecture=Architecture()), 0)
         seeded = torch.Generator().manual_seed(0)
         # A new head is zero, and would pass no gradient to the encoder.
-        nn.init.normal_(model.trainable(["activity"])[0], std=0.05, generator=seeded)
+        nn.init.normal_(model.heads["activity"].layers[0].weight, std=0.05, generator=seeded)
         prepared = Synthetic().load("1", contract.preparation())
         every = Windows.cut(prepared, window, 8)
-        labelled = np.flatnonzero(every.activities(CLASSES) >= 0)
+        labelled = np.flatnonzero(every.classes("activity", CLASSES) >= 0)
         chosen = np.random.default_rng(0).choice(labelled, size)
         windows = Windows(prepared, window, every.first[chosen], every.stretch[chosen])
-        examples = Examples(windows, contract, "activity", lambda c: np.ones(len(c), bool))
+        examples = Examples(WindowCache(windows), target, lambda c: np.ones(len(c), bool))
         everything = examples.everything
-        batch = windows.take(everything), examples.features(model, everything), examples.targets
-        mechanism = Mechanism(STEP.dimension(model), 1, NOISE)
+        batch = (
+            examples.take(model, everything),
+            examples.features(model, everything),
+            examples.labels,
+        )
+        mechanism = Mechanism(dimension(STEP, model), 1, NOISE)
         context = TaskContext(model, mechanism, lambda _: examples, np.random.default_rng())
         return cls(context, batch, GradSampleModule(Stock(model), loss_reduction="sum"))
 
+    def units(self) -> Units:
+        return ([b.detach().numpy() for b in blocks] for blocks in gradient(STEP, self.context))
+
     def ours(self) -> None:
-        release(units(STEP, self.context), self.context.mechanism, None)
+        release(self.units(), self.context.mechanism, None)
 
     def opacus(self, physical: int) -> Tensor:
         """The clipped sum, laid out as ours is."""
@@ -116,7 +127,7 @@ class Contest:
     def difference(self) -> float:
         """Between the two clipped sums, as a share of their length."""
         mechanism, theirs = self.context.mechanism, self.opacus(len(self.batch[0])).numpy()
-        ours = clipped_sum(units(STEP, self.context), mechanism) * mechanism.grid
+        ours = clipped_sum(self.units(), mechanism) * mechanism.grid
         return float(np.linalg.norm(ours - theirs) / np.linalg.norm(theirs))
 
 

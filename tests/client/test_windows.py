@@ -1,11 +1,12 @@
 import itertools
+from dataclasses import astuple
 
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedwear_client.backends.examples import draw_by_class
-from fedwear_client.recordings.prepared import Prepared, Spans
+from fedwear_client.backends.pytorch.examples import draw_by_class
+from fedwear_client.recordings.prepared import Labels, Prepared, Spans
 from fedwear_client.recordings.windows import UNLABELLED, Windows
 
 
@@ -18,9 +19,11 @@ def spans(sizes, values):
 def prepared(sizes, labels=((), ())):
     signal = np.arange(sum(sizes), dtype=np.float32)[:, None]
     marked = spans(np.array(labels[0], np.int64), labels[1])
-    return Prepared(
-        signal, spans(np.array(sizes), [0] * len(sizes)), marked, ("b", "a", "new"), marked
-    )
+    labels = {
+        "kind": Labels(*astuple(marked), ("B", "a", "new")),
+        "score": Labels(*astuple(marked)),
+    }
+    return Prepared(signal, spans(np.array(sizes), [0] * len(sizes)), labels)
 
 
 @given(st.lists(st.integers(1, 40), min_size=1, max_size=6), st.integers(2, 15), st.integers(1, 15))
@@ -32,7 +35,7 @@ def test_windows_fill_each_stretch_and_never_cross_one(sizes, length, hop):
         for start, stop in itertools.pairwise(edges)
         for first in range(start, stop - length + 1, hop)
     ]
-    assert windows.take(np.arange(len(windows)))[..., 0].tolist() == expected
+    assert windows.rows(np.arange(len(windows)))[..., 0].tolist() == expected
 
 
 @given(
@@ -44,7 +47,9 @@ def test_a_window_takes_the_label_that_covers_most_of_it(runs):
     sizes, values = zip(*runs, strict=True)
     rows = np.repeat(np.array(values, float), sizes)
     windows = Windows.cut(prepared([len(rows)], (sizes, values)), 8, 3)
-    labels = zip(windows.first, windows.activities(("a", "b")), windows.scores(), strict=True)
+    labels = zip(
+        windows.first, windows.classes("kind", ("a", "b")), windows.scores("score"), strict=True
+    )
     for first, activity, score in labels:
         inside = rows[first : first + 8][~np.isnan(rows[first : first + 8])]
         if len(inside) <= 4:

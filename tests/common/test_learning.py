@@ -1,6 +1,5 @@
 import math
 from itertools import product
-from typing import get_args
 
 import numpy as np
 import pytest
@@ -10,14 +9,15 @@ from torch.nn import functional
 from fedwear_common.errors import InputError
 from fedwear_common.learning.convolution import Depthwise, TimeConv
 from fedwear_common.learning.encoders import ENCODERS, Dropout
-from fedwear_common.learning.model import Model, Snapshot
+from fedwear_common.learning.model import Model
 from fedwear_common.learning.model_file import Provenance, load_model, save_model
 from fedwear_common.learning.objectives.simclr import nt_xent
 from fedwear_common.learning.ridge import pack_gram, solve_ridge, unpack_gram
-from fedwear_common.learning.spec import Contract, FatigueContract, ModelSpec
-from fedwear_common.settings.schema import Architecture, EncoderName, Views
+from fedwear_common.learning.spec import Contract, ModelSpec, Snapshot
+from fedwear_common.settings.schema import Architecture, Views
 from fedwear_common.signals.physiology import heart, trend
 from fedwear_common.signals.views import Augmenter
+from fedwear_common.targets.kinds import Classification, Regression
 
 SENSORS = ("acc", "gyro", "ppg", "eda", "temp")
 
@@ -27,16 +27,20 @@ def seeded():
     torch.manual_seed(0)
 
 
-def model(**architecture):
+def model(hidden=(), **architecture):
     contract = Contract(
         sensors=SENSORS,
         rate=50,
         window=100,
         hop=50,
-        classes=("a", "b"),
-        fatigue=FatigueContract(window=500),
+        targets=(
+            Classification(name="activity", window=100, hop=50, classes=("a", "b")),
+            Regression(name="fatigue", window=500, hop=500),
+        ),
     )
-    return Model.initial(ModelSpec(contract=contract, architecture=Architecture(**architecture)), 0)
+    return Model.initial(
+        ModelSpec(contract=contract, architecture=Architecture(**architecture), hidden=hidden), 0
+    )
 
 
 def test_nt_xent_equals_its_definition():
@@ -106,7 +110,7 @@ def test_the_training_pass_computes_what_the_deployed_one_does(encoder):
     torch.testing.assert_close(built.train().embed(windows), deployed, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("encoder", get_args(EncoderName))
+@pytest.mark.parametrize("encoder", ENCODERS.built_in)
 @pytest.mark.parametrize(("task", "length"), [("activity", 100), ("fatigue", 500)])
 def test_a_windows_inputs_do_not_depend_on_its_batch(encoder, task, length):
     built, windows = model(encoder=encoder), torch.randn(5, length, 9)
@@ -152,18 +156,18 @@ def test_ridge_from_summed_statistics_equals_ridge_on_pooled_rows():
 
 def test_a_model_comes_back_whole_from_a_file_and_from_the_wire(tmp_path):
     built, provenance = (
-        model(hidden=8),
+        model(hidden=(8, 0)),
         Provenance(synthetic=True, private=False, subjects={"1": ()}),
     )
-    built.scores.centre += 3
+    built.score_scaling("fatigue").centre += 3
     save_model(tmp_path / "model.safetensors", built, provenance)
     loaded, told = load_model(tmp_path)
-    assert (Snapshot.of(loaded), told) == (Snapshot.of(built), provenance)
-    assert Snapshot.unpack(Snapshot.of(built).pack()).model().weights() == built.weights()
+    assert (loaded.snapshot(), told) == (built.snapshot(), provenance.anonymous())
+    assert Model.restore(Snapshot.unpack(built.snapshot().pack())).weights() == built.weights()
 
 
 @pytest.mark.parametrize(
-    "damage", [lambda b: b[:-9], lambda b: b"", lambda b: b.replace(b'at\\":1', b'at\\":9')]
+    "damage", [lambda b: b[:-9], lambda b: b"", lambda b: b.replace(b'at\\":2', b'at\\":9')]
 )
 def test_a_damaged_or_newer_model_file_is_refused(tmp_path, damage):
     path = tmp_path / "model.safetensors"

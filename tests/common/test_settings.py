@@ -8,11 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedwear_common.errors import InputError
+from fedwear_common.settings.applicability import check_applies
 from fedwear_common.settings.layers import parse_assignment, read_layer, resolve
 from fedwear_common.settings.names import dotted
 from fedwear_common.settings.options import chosen_settings
 from fedwear_common.settings.recipes import RECIPES
 from fedwear_common.settings.schema import Settings
+from fedwear_common.settings.stored import settings_table
 
 NAMES = list(dotted(Settings().model_dump()))
 
@@ -21,7 +23,7 @@ NAMES = list(dotted(Settings().model_dump()))
 @pytest.mark.parametrize("privacy", [{}, {"privacy.epsilon": 2, "privacy.unit": "segment"}])
 def test_written_settings_read_back_the_same(tmp_path, recipe, privacy):
     settings = resolve({"recipe": recipe, **privacy})
-    (tmp_path / "s.toml").write_text(tomli_w.dumps(settings.model_dump(exclude_none=True)))
+    (tmp_path / "s.toml").write_text(tomli_w.dumps(settings_table(settings)))
     assert resolve(read_layer(tmp_path / "s.toml")) == settings
 
 
@@ -30,7 +32,12 @@ def test_flags_beat_overrides_which_beat_the_file_which_beats_the_recipe(tmp_pat
     file.write_text('recipe = "paper"\nseed = 1\n[pretrain]\nrounds = 2\nbatch = 9', "utf-8-sig")
     settings = resolve(chosen_settings({"seed": 7}, file, ["seed=5", "pretrain.rounds=3"]))
     pretrain = settings.pretrain
-    assert (settings.seed, pretrain.rounds, pretrain.batch, pretrain.rate) == (7, 3, 9, 0.1)
+    assert (settings.seed, pretrain.rounds, pretrain.batch_size, pretrain.learning_rate) == (
+        7,
+        3,
+        9,
+        0.1,
+    )
 
 
 @pytest.mark.parametrize(
@@ -92,9 +99,12 @@ def test_every_setting_is_in_the_manual():
 )
 def test_a_runs_own_file_takes_the_defaults_of_a_new_recipe_or_budget(tmp_path, flags):
     typed = ["pretrain.rounds=3", "data.sensors=acc"]
-    table = resolve(chosen_settings({}, None, typed)).model_dump(exclude_none=True)
+    table = settings_table(resolve(chosen_settings({}, None, typed)))
     (file := tmp_path / "config.toml").write_text(tomli_w.dumps(table | {"run": {"format": 1}}))
-    assert resolve(chosen_settings(flags, file)) == resolve(chosen_settings(flags, None, typed))
+    chosen = chosen_settings(flags, file)
+    check_applies(chosen, resolve(chosen))
+    read = typed[1:] if "epsilon" in flags else typed  # A private study would not read the first.
+    assert resolve(chosen) == resolve(chosen_settings(flags, None, read))
 
 
 @pytest.mark.parametrize(
@@ -106,7 +116,7 @@ def test_a_runs_own_file_takes_the_defaults_of_a_new_recipe_or_budget(tmp_path, 
     ],
 )
 def test_a_runs_own_file_takes_the_defaults_of_its_objective(tmp_path, before, added, same_as):
-    table = resolve(parse_assignment(before)).model_dump(exclude_none=True)
+    table = settings_table(resolve(parse_assignment(before)))
     (file := tmp_path / "config.toml").write_text(tomli_w.dumps(table | {"run": {"format": 1}}))
     expected = resolve(chosen_settings({}, None, [*same_as, added]))
     assert resolve(chosen_settings({}, file, [added])) == expected
@@ -123,3 +133,47 @@ def test_under_privacy_a_model_has_an_encoder_only_if_one_is_trained(recipe):
     settings = resolve({"recipe": recipe, "privacy.epsilon": 8})
     assert settings.model.encoder == RECIPES[recipe].get("model.encoder", "none")
     assert bool(settings.privacy.shares.pretrain) == (recipe != "fast")
+
+
+PRIVATE = {"privacy.epsilon": 8}
+
+
+@pytest.mark.parametrize(
+    ("chosen", "message"),
+    [
+        (
+            PRIVATE | {"pretrain.rounds": 500},
+            "pretrain.rounds does nothing.*privacy.shares.pretrain",
+        ),
+        (PRIVATE | {"privacy.finetune.clip": 2}, "privacy.shares.finetune"),
+        (PRIVATE | {"privacy.shares.finetune": 1, "finetune.rate": 1}, "privacy.finetune settings"),
+        (PRIVATE | {"privacy.linear.sample_rate": 0.5}, "--unit segment"),
+        ({"linear.rounds": 5}, "linear.method=sgd"),
+        ({"pretrain.views.noise": 0.2}, "views.apply lacks noise"),
+        ({"model.encoder": "none", "finetune.rounds": 3}, "no encoder"),
+        ({"data.tasks": "mood", "fatigue.window": 60}, "Add fatigue to data.tasks"),
+        ({"targets.mood.kind": "classification", "targets.mood.cutoff": 1}, "is a classification"),
+        ({"initial.public": True}, "--from"),
+    ],
+)
+def test_a_setting_that_the_study_would_not_read_is_refused(chosen, message):
+    with pytest.raises(InputError, match=message):
+        check_applies(chosen, resolve(chosen))
+
+
+@pytest.mark.parametrize("name", ["privacy.linear.group", "privacy.finetune.group", "targets.a.b"])
+def test_a_setting_that_nothing_reads_does_not_exist(name):
+    with pytest.raises(InputError, match="no setting"):
+        resolve(PRIVATE | {name: 4})
+
+
+def test_both_spellings_of_a_setting_mean_the_same():
+    short = {"pretrain.rate": 0.1, "finetune.batch": 9, "data.classes": "a,b", "fatigue.window": 9}
+    full = {"pretrain.learning_rate": 0.1, "finetune.batch_size": 9}
+    full |= {"targets.Activity.classes": "a,b", "targets.fatigue.window": 9}
+    assert resolve(short) == resolve(full) != resolve({})
+
+
+def test_a_changed_copy_is_validated():
+    with pytest.raises(ValueError, match="seed"):
+        Settings().replace(seed=-1)

@@ -1,10 +1,8 @@
-from typing import get_args
-
 import numpy as np
 import pytest
 import torch
 
-from fedwear_common.settings.schema import ViewName, Views
+from fedwear_common.settings.schema import Views
 from fedwear_common.signals.views import VIEWS, Augmenter
 
 SENSORS = ("acc", "gyro", "eda")
@@ -18,11 +16,7 @@ def view(name, windows=WINDOWS, seed=0, **strengths):
     )
 
 
-def test_every_named_view_exists():
-    assert set(VIEWS) == set(get_args(ViewName))
-
-
-@pytest.mark.parametrize("name", VIEWS)
+@pytest.mark.parametrize("name", VIEWS.built_in)
 def test_a_view_changes_its_window_and_depends_on_no_other(name):
     original, spoiled = WINDOWS.clone(), WINDOWS.clone()
     spoiled[2] = torch.nan

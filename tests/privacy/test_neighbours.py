@@ -6,29 +6,26 @@ from typing import get_args
 import numpy as np
 import pytest
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 from fedwear_client.backends.pytorch import gradients, statistics
 from fedwear_client.backends.pytorch.context import TaskContext
 from fedwear_client.backends.pytorch.losses import pretraining_loss
-from fedwear_client.backends.pytorch.per_sample import per_sample_gradients
 from fedwear_client.recordings.prepared import Spans
 from fedwear_common.errors import InputError
-from fedwear_common.learning.model import Model, Snapshot
+from fedwear_common.learning.encoders import ENCODERS
+from fedwear_common.learning.model import Model
 from fedwear_common.learning.objectives import OBJECTIVES
-from fedwear_common.learning.ridge import pack_gram
+from fedwear_common.learning.per_sample import per_sample_gradients
 from fedwear_common.protocol.tasks import (
-    Evaluate,
     Gradient,
-    Gram,
-    LabelCounts,
-    LeaveOut,
     LossSpec,
     Moments,
     Score,
     Task,
-    Train,
 )
-from fedwear_common.settings.schema import EncoderName, ObjectiveName, Training, ViewName, Views
+from fedwear_common.settings.schema import Views
+from fedwear_common.signals.views import VIEWS
 from privacy import rig
 from privacy.rig import FINETUNE, LINEAR, PRETRAIN, alike, asking, recorded
 
@@ -43,24 +40,17 @@ ODD = {
     "flat": 0,
 }
 BY_SEGMENT = {
-    "channels": Moments(of="channels", moment="square", counted=True),
-    "centres": Moments(of="activity", moment="mean"),
-    "scales": Moments(of="activity", moment="absolute"),
+    "squares": Moments(of="inputs", target="activity", moment="square", counted=True),
+    "centres": Moments(of="inputs", target="activity", moment="mean"),
+    "scales": Moments(of="inputs", target="activity", moment="absolute"),
     "pretrain": PRETRAIN,
     "linear": LINEAR,
     "finetune": FINETUNE,
 }
-EVERYONE = pack_gram(1e6 * torch.eye(Gram(of="fatigue").side(rig.model())).double())
 BY_SUBJECT = BY_SEGMENT | {
-    "scores": Moments(of="scores", moment="mean", counted=True),
-    "fatigue": Gradient(goal=LossSpec(parts=("encoder", "activity", "fatigue"))),
-    "labels": LabelCounts(),
-    "gram": Gram(of="fatigue"),
-    "guesses": Gram(of="activity", guess=2),
-    "leave_out": LeaveOut(gram=EVERYONE.numpy().tobytes(), penalties=((1, 1),)),
-    "train": Train(goal=FINETUNE.goal, training=Training(steps=1, rate=1e3)),
-    "evaluate": Evaluate(of="activity"),
-    "score": Score(of="activity"),
+    "scores": Moments(of="scores", target="fatigue", moment="mean", counted=True),
+    "fatigue": Gradient(loss=LossSpec(targets=("activity", "fatigue"), encoder=True)),
+    "score": Score(target="activity"),
 }
 
 
@@ -91,15 +81,16 @@ def moved(sent, instruction, load):
     return np.linalg.norm(sent(instruction, load) - sent(instruction, load, absent=True))
 
 
-def test_every_kind_of_task_is_tried():
-    assert {type(task) for task in BY_SUBJECT.values()} == set(get_args(get_args(Task)[0]))
+def test_every_private_kind_of_task_is_tried():
+    private = {kind for kind in get_args(get_args(Task)[0]) if "is_private" in vars(kind)}
+    assert {type(task) for task in BY_SUBJECT.values()} == private
 
 
 @pytest.mark.parametrize("task", BY_SUBJECT)
 def test_a_subject_moves_any_task_by_at_most_the_sensitivity(sent, task):
     instruction = asking(BY_SUBJECT[task])
     nobody = sent(instruction, recorded(alike(0)))
-    loads = [holding(odd, count=12, others=-1 if task == "guesses" else 0) for odd in ODD]
+    loads = [holding(odd, count=12) for odd in ODD]
     moves = [np.linalg.norm(sent(instruction, load) - nobody) for load in loads]
     assert 0.9 < max(moves) <= 1
 
@@ -113,12 +104,12 @@ def test_a_segment_moves_each_stage_by_at_most_the_sensitivity(sent, task):
 
 
 def test_per_row_clipping_of_nt_xent_fails_the_same_test(sent, monkeypatch):
-    def by_row(goal, context, weights):
-        indices = context.sample(context.examples("activity"))
+    def by_row(spec, context, weights):
+        indices = context.sample(context.examples(None))
         views = per_sample_gradients(
             context.model,
             weights,
-            lambda: pretraining_loss(goal, context, indices).value * len(indices),
+            lambda: pretraining_loss(spec, context, indices).value.expand(2 * len(indices)) / 2,
         )
         yield [block.unflatten(0, (2, -1)).sum(0) for block in views]
 
@@ -130,35 +121,36 @@ def test_per_row_clipping_of_nt_xent_fails_the_same_test(sent, monkeypatch):
 
 @pytest.mark.parametrize("task", [PRETRAIN, FINETUNE], ids=["pretrain", "finetune"])
 def test_views_and_sampling_carry_nothing_to_another_segment(sent, task):
-    every = Gradient(goal=task.goal.replace(views=Views(apply=get_args(ViewName))))
+    every = Gradient(loss=task.loss.replace(views=Views(apply=tuple(VIEWS.built_in))))
     instruction = asking(every, "segment", sample_rate=0.9)
     move = np.linalg.norm(sent(instruction, holding("nan")) - sent(instruction, holding("outlier")))
     assert 0 < move <= (1 if task is PRETRAIN else 2)  # Replacing is removing, then adding.
 
 
-@pytest.mark.parametrize("encoder", get_args(EncoderName))
+@pytest.mark.parametrize("encoder", ENCODERS.built_in)
 def test_every_encoder_gives_each_segment_its_own_gradient(sent, encoder):
     """One of them has dropout, whose masks would shift along with the segments."""
-    instruction = asking(FINETUNE, "segment", on=rig.model(encoder))
+    task = FINETUNE if rig.model(encoder).width else LINEAR
+    instruction = asking(task, "segment", on=rig.model(encoder))
     assert 0.9 < moved(sent, instruction, holding("outlier", count=24)) <= 1
     alone = recorded(ODD["outlier"][None].astype("f"), [1])
     if encoder != "paper":  # A lone segment is its subject, whose gradient is plain autograd's.
-        whole = sent(asking(FINETUNE, on=rig.model(encoder)), alone)
+        whole = sent(asking(task, on=rig.model(encoder)), alone)
         assert np.linalg.norm(sent(instruction, alone) - whole) < 0.01
 
 
 def pretraining(objective, unit, neighbours=3, **noise):
     """As the server asks for it, with the projection that the objective wants."""
-    goal = PRETRAIN.goal.replace(
+    spec = PRETRAIN.loss.replace(
         objective=objective,
         views=Views(apply=("noise", "flip", "speed"), mask=0.5),
         neighbours=neighbours,
-        teacher=Snapshot.of(rig.model("pooled")) if objective == "distil" else None,
+        teacher=rig.model("pooled").snapshot() if objective == "distil" else None,
     )
     model = rig.model("separable")
-    widths = OBJECTIVES[objective].projection(model, goal, (32, 16))
-    spec = model.spec.replace(architecture=model.spec.architecture.replace(projection=widths))
-    return asking(Gradient(goal=goal), unit, on=Model.initial(spec, 0), **noise)
+    widths = OBJECTIVES[objective].projection(model, spec, (32, 16))
+    shape = model.spec.replace(architecture=model.spec.architecture.replace(projection=widths))
+    return asking(Gradient(loss=spec), unit, on=Model.initial(shape, 0), **noise)
 
 
 def unbroken(odd, count=COUNT):
@@ -167,7 +159,7 @@ def unbroken(odd, count=COUNT):
     return lambda preparation: replace(holding(odd, count=count)(preparation), stretches=whole)
 
 
-@pytest.mark.parametrize("objective", get_args(ObjectiveName))
+@pytest.mark.parametrize("objective", OBJECTIVES.built_in)
 def test_a_subject_moves_every_objective_by_at_most_the_sensitivity(sent, objective):
     instruction = pretraining(objective, "subject")
     nobody = sent(instruction, recorded(alike(0)))
@@ -175,7 +167,7 @@ def test_a_subject_moves_every_objective_by_at_most_the_sensitivity(sent, object
     assert 0.9 < max(moves) <= 1
 
 
-@pytest.mark.parametrize("objective", get_args(ObjectiveName))
+@pytest.mark.parametrize("objective", OBJECTIVES.built_in)
 def test_a_segment_moves_every_objective_by_at_most_the_sensitivity(sent, objective):
     """A segment is replaced, not removed, so that the other groups draw the same views."""
     instruction = pretraining(objective, "segment", clip=1e-4, group=4)
@@ -183,7 +175,7 @@ def test_a_segment_moves_every_objective_by_at_most_the_sensitivity(sent, object
     assert 0.1 < max(np.linalg.norm(other - first) for other in others) <= 1
 
 
-@pytest.mark.parametrize("objective", get_args(ObjectiveName))
+@pytest.mark.parametrize("objective", OBJECTIVES.built_in)
 def test_no_objective_sees_a_segment_that_was_not_drawn(sent, objective):
     instruction = pretraining(objective, "segment")
     one, other = (sent(instruction, unbroken(odd, 24), absent=True) for odd in ("flat", "outlier"))
@@ -229,8 +221,8 @@ def test_a_segment_that_fails_does_not_silence_the_others(sent, monkeypatch, tas
 @pytest.mark.parametrize("rate", [1, 0.4])
 def test_weights_that_magnify_rounding_keep_the_bound(sent, rate):
     """Two huge logits differ by rounding alone, which depends on a row's place in its batch."""
-    model, rng = Snapshot.of(rig.model()).model(), np.random.default_rng(3)
-    weight = model.trainable(["activity"])[0].detach()
+    model, rng = Model.restore(rig.model().snapshot()), np.random.default_rng(3)
+    weight = model.trainable(LINEAR.loss)[0].detach()
     weight[0] = torch.tensor(rng.random(weight.shape[1]) * 1e12)
     weight[1] = weight[0] * torch.tensor(1 + rng.normal(0, 1e-7, weight.shape[1]))
     load = recorded(alike(300), [2] * 300)
@@ -239,25 +231,29 @@ def test_weights_that_magnify_rounding_keep_the_bound(sent, rate):
 
 
 @pytest.mark.parametrize("rate", [1, 0.5, 0.01])
-def test_each_sampled_segment_counts_once_however_it_is_seated(sent, monkeypatch, rate):
+def test_each_sampled_segment_counts_once_however_it_is_batched(sent, monkeypatch, rate):
     chosen = np.flatnonzero(np.random.default_rng(4).random(700) < 0.3)
     windows = np.random.default_rng(5).normal(0, 1, (700, rig.ROWS, 3)).astype("f")
-    task = BY_SEGMENT["channels"]
+    task = BY_SEGMENT["squares"]
     expected = sent(asking(task, "segment"), recorded(windows[chosen]))
     monkeypatch.setattr(TaskContext, "sample", lambda *_, **__: chosen)
     found = sent(asking(task, "segment", sample_rate=rate), recorded(windows))
     assert np.linalg.norm(found - expected) < 0.01
 
 
-def test_a_segment_changes_no_batch_but_its_own(sent, monkeypatch):
-    """Otherwise the rounding errors of all the batches' sums would add up."""
-    compute, batches = gradients.head_losses, []
-    monkeypatch.setattr(
-        gradients, "head_losses", lambda *a: batches.append(tuple(a[-1])) or compute(*a)
-    )
-    for label in 1, -1:
-        sent(asking(LINEAR, "segment"), holding("outlier", label, count=300))
-    assert sum(batches.count(batch) == 1 for batch in batches) == 2 < len(set(batches))
+@pytest.mark.parametrize(
+    ("task", "unit"),
+    [(task, "subject") for task in BY_SUBJECT] + [(task, "segment") for task in BY_SEGMENT],
+)
+def test_the_work_done_is_the_same_whatever_is_labelled(sent, task, unit):
+    """Otherwise the time taken would show whether the owner has a label that the server chose."""
+    instruction, work = asking(BY_SUBJECT[task], unit), []
+    sent(instruction, holding("flat"))  # The first answer also tries the task on invented windows.
+    for labels in [-1] * COUNT, [1] * 3 + [-1] * (COUNT - 3), [0] * COUNT:
+        with FlopCounterMode(display=False) as counter:
+            sent(instruction, recorded(alike(COUNT), labels))
+        work.append(counter.get_total_flops())
+    assert len(set(work)) == 1
 
 
 @pytest.mark.parametrize("error", [InputError("a.csv: secret"), torch.OutOfMemoryError("secret")])

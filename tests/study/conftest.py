@@ -31,7 +31,10 @@ def study(tmp_path_factory):
     folders, root = count(), tmp_path_factory.mktemp("runs")
 
     def run(changes=(), *, out=None, resume=False, through=lambda link: link):
-        chosen = {name: v for name, v in (SMALL | dict(changes)).items() if v is not None}
+        changes = dict(changes)
+        # A private study would not read the rounds and steps of FedAvg.
+        base = {n: v for n, v in SMALL.items() if "privacy.epsilon" not in changes or "data" in n}
+        chosen = {name: v for name, v in (base | changes).items() if v is not None}
         simulation = Simulation.plan(chosen, out or root / str(next(folders)), resume=resume)
         return simulation.run(lambda people: through(LocalLink(host, people.pack())), Silent())
 
@@ -59,10 +62,11 @@ def write_cohort():
             )
             table.insert(0, "timestamp", np.arange(len(table)) / 50)
             edit(name, table).to_csv(folder / "raw" / f"{name}.csv", index=False)
-            names = np.array(own.classes)[own.activity.value.astype(int)]
+            activity, fatigue = own.labels["activity"], own.labels["fatigue"]
+            names = np.array(activity.classes)[activity.value.astype(int)]
             for task, spans, values in (
-                ("activity", own.activity, names),
-                ("fatigue", own.fatigue, own.fatigue.value),
+                ("activity", activity, names),
+                ("fatigue", fatigue, fatigue.value),
             ):
                 rows = {
                     "subject": name,

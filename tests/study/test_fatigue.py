@@ -106,7 +106,6 @@ def test_scores_that_would_give_a_meaningless_result_are_refused(
         rescored(lambda scores: scores * scale, settings)
 
 
-@pytest.mark.filterwarnings("error::UserWarning")
-def test_a_private_study_of_the_pulse_alone_is_pointed_to_fatigue(study):
-    with pytest.raises(InputError, match=r"no inputs.*data\.tasks=fatigue"):
-        study({"data.sensors": "ppg", "privacy.epsilon": 8})
+def test_a_sensor_that_would_not_reach_a_head_is_refused(study):
+    with pytest.raises(InputError, match="ppg would not reach the activity head"):
+        study({"data.sensors": "acc,ppg", "privacy.epsilon": 8, "model.features": "motion"})

@@ -2,21 +2,19 @@ import gc
 import json
 import shutil
 from functools import cached_property
-from math import log
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from fedwear_client.backends.examples import Examples
 
-from docs.manual import blocks
+from fedwear_client.backends.pytorch.examples import Examples
 from fedwear_client.core.admission import ReceivedInstruction
 from fedwear_client.recordings.windows import Windows
 from fedwear_common.errors import InputError, StudyError
+from fedwear_common.learning.dimensions import gram_side
 from fedwear_common.learning.model import Model, flatten
 from fedwear_common.learning.model_file import load_model
-from fedwear_common.learning.objectives import OBJECTIVES, Objective
 from fedwear_common.learning.ridge import unpack_gram
 from fedwear_common.protocol.instruction import Instruction
 
@@ -81,7 +79,7 @@ def test_pretraining_reads_no_label(study, write_cohort, tmp_path, monkeypatch):
     }
     labelled = study(chosen)
     shutil.rmtree(folder / "train")
-    monkeypatch.delattr(Windows, "activities")
+    monkeypatch.delattr(Windows, "classes")
     monkeypatch.delattr(Windows, "scores")
     unlabelled = study(chosen)
     assert torch.equal(encoder(labelled), encoder(unlabelled))
@@ -100,11 +98,11 @@ def test_heads_can_be_trained_later(study, usual):
 
 
 def test_frozen_layers_stay_and_a_lower_rate_moves_the_encoder_less(study):
-    before = load_model(study({"finetune.rounds": 0}).folder)[0].encoder_layers()
+    before = load_model(study({"finetune.rounds": 0}).folder)[0].encoder.layers()
 
     def moved(rate):
         tuned = study({"finetune.frozen_layers": 2, "finetune.encoder_rate": rate})
-        layers = zip(before, load_model(tuned.folder)[0].encoder_layers(), strict=True)
+        layers = zip(before, load_model(tuned.folder)[0].encoder.layers(), strict=True)
         return [(new.weight - old.weight).norm().item() for old, new in layers]
 
     full, slow = moved(1), moved(0.1)
@@ -124,7 +122,7 @@ def test_the_paper_recipe_trains_the_published_network_and_keeps_the_best_round(
         }
     )
     model = load_model(results.folder)[0]
-    assert [layer.weight.numel() for layer in model.encoder_layers()] == [
+    assert [layer.weight.numel() for layer in model.encoder.layers()] == [
         3 * 24 * 32,
         32 * 16 * 64,
         64 * 8 * 96,
@@ -165,7 +163,7 @@ def test_the_other_objectives_move_every_layer_of_each_encoder(study, objective,
     short = {"pretrain.objective": objective, "pretrain.rounds": 1, "pretrain.batch": 16}
     trained = load_model(study(chosen | short).folder)[0]
     first = Model.initial(trained.spec, 0)
-    layers = zip(first.encoder_layers(), trained.encoder_layers(), strict=True)
+    layers = zip(first.encoder.layers(), trained.encoder.layers(), strict=True)
     assert not any(torch.equal(old.weight, new.weight) for old, new in layers)
 
 
@@ -175,22 +173,6 @@ def test_the_other_objectives_lower_their_loss(study, objective):
     results = study(longer | {"pretrain.objective": objective, "data.tasks": "none"})
     losses = [row.loss for row in results.histories[0] if row.stage == "pretrain"]
     assert losses[-1] < 0.85 * losses[0]
-
-
-@pytest.mark.parametrize("unit", [None, "subject", "segment"])
-def test_the_objective_in_the_docs_trains_with_and_without_privacy(
-    study, monkeypatch, caplog, unit
-):
-    (example,) = (text for language, text in blocks("docs/architecture.md") if language == "python")
-    exec(example, module := {})
-    monkeypatch.setitem(OBJECTIVES, "masked", Objective(module["loss"], module["projection"]))
-    chosen = {"pretrain.objective": "masked", "data.tasks": "none", "data.window": 2}
-    if unit:
-        chosen |= {"privacy.epsilon": 8, "privacy.unit": unit, "privacy.pretrain.rounds": 1}
-    results = study(chosen)
-    rows = [row for row in results.histories[0] if row.stage == "pretrain"]
-    assert rows and not caplog.records  # Under DP, a loss that fails shows only in the log.
-    assert unit or rows[-1].loss == pytest.approx(log(2), abs=0.1)
 
 
 def test_heads_guess_only_while_labels_are_scarce(study):
@@ -215,8 +197,9 @@ def test_a_pass_of_self_training_sends_no_labelled_window_again(study):
                 upper = torch.from_numpy(
                     order.mechanism.decode(np.frombuffer(response.total, "u8"))
                 )
-                width = order.model().heads["activity"].width
-                counts.append(unpack_gram(upper, task.side(order.model()))[width, width].item())
+                model = Model(order.instruction.spec)
+                width, side = model.heads["activity"].width, gram_side(model, task.target)
+                counts.append(unpack_gram(upper, side)[width, width].item())
             return [response]
 
         return carry
@@ -240,7 +223,7 @@ def test_guesses_read_no_withheld_label(study, monkeypatch):
 
     def thin_and_spoil(examples):
         kept = thin(examples)
-        examples.targets = examples.targets.where(torch.from_numpy(kept), 0)
+        examples.labels = examples.labels.where(torch.from_numpy(kept), 0)
         return kept
 
     spoiling = cached_property(thin_and_spoil)
