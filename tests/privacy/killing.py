@@ -13,7 +13,7 @@ import torch
 
 from privacy import rig
 
-WATCHED = ("fedwear_client/device.py", "fedwear_client/ledger.py")
+WATCHED = ("core/device.py", "core/ledger.py")
 
 
 def answer_until(line, device, instruction, computing):

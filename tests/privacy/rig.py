@@ -19,10 +19,11 @@ from fedwear_common.privacy.mechanism import Noise
 from fedwear_common.protocol.instruction import Instruction
 from fedwear_common.protocol.messages import Request
 from fedwear_common.protocol.secure_aggregation.roster import new_identity, public_identity
-from fedwear_common.protocol.tasks import Gradient, LossSpec
+from fedwear_common.protocol.tasks import Evaluate, Gradient, LossSpec
 from fedwear_common.settings.schema import Architecture
 from fedwear_common.targets.kinds import Classification, Regression
 from fedwear_server.aggregation.federation import Federation
+from fedwear_server.aggregation.helper_sum import local_helper
 from fedwear_server.study.progress import Silent
 from fedwear_simulation.hosts.exchange import LocalLink
 from fedwear_simulation.hosts.inline import host
@@ -81,15 +82,22 @@ def asking(task=LINEAR, unit="subject", *, on=None, cohort=("a",), **noise):
     )
 
 
+def plain(task, **fields):
+    """The same without noise."""
+    return asking(task).replace(noise=None, **fields)
+
+
+OWN_SCORE = plain(Evaluate(target="activity"), disclosure="individual")
+
+
 def mechanism(instruction):
     return ReceivedInstruction.unpack(instruction.pack()).mechanism
 
 
-def device(folder, load=None, policy=OPEN):
+def device(folder, load=None, policy=OPEN, **fields):
     ledger = Ledger.create(folder / f"{uuid4().hex}.sqlite")
-    return Device(
-        "a", TorchBackend("a", load or recorded(alike(4)), bytes(32)), policy, ledger, bytes(32), {}
-    )
+    backend = TorchBackend("a", load or recorded(alike(4)), bytes(32))
+    return Device("a", backend, policy, ledger, bytes(32), {}, **fields)
 
 
 def answer(device, instruction):
@@ -110,10 +118,11 @@ def steps(ledger):
 class Fleet:
     """Devices behind the real secure sum. Those in `silent` send no vector."""
 
-    def __init__(self, folder, size, policy=OPEN, load=None):
+    def __init__(self, folder, size, policy=OPEN, load=None, aggregation="peers"):
         identities = {f"s{index}": new_identity() for index in range(size)}
         self.roster = {name: public_identity(key) for name, key in identities.items()}
         load = load or recorded(alike(0))
+        self.helper, pinned = local_helper(self.roster) if aggregation == "helper" else (None, None)
         self.devices = {
             name: Device(
                 name,
@@ -122,11 +131,12 @@ class Fleet:
                 Ledger.create(folder / name),
                 key,
                 dict(self.roster),
+                helper_key=pinned,
             )
             for name, key in identities.items()
         }
         self.cohort, self.silent, self.states, self.heard = tuple(identities), (), {}, []
-        self.federation = Federation(self.carry, self.roster)
+        self.federation = Federation(self.carry, self.roster, self.helper)
 
     def carry(self, request):
         for name in request.notes:

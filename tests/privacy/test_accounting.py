@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from dp_accounting import get_epsilon_gaussian
 from dp_accounting.pld import privacy_loss_distribution as pld
+from opacus.accountants import PRVAccountant
 from scipy.stats import binom, norm
 
 from fedwear_common.privacy import accounting
@@ -18,6 +19,7 @@ MINUTE = replace(PIECE, seconds=60, aligned=False)
 WHOLE = Event(
     stage="linear", unit="subject", trust="distributed", noise_multiplier=8, honest=12, colluders=1
 )
+TRIMMED = WHOLE.replace(aggregation="peers", cohort=19)
 CUT = WHOLE.replace(unit="segment", trust="local", honest=1, segments=100, segment_seconds=8)
 
 
@@ -30,6 +32,10 @@ CUT = WHOLE.replace(unit="segment", trust="local", honest=1, segments=100, segme
         (WHOLE, replace(PERSON, colluders=10), sqrt(12 / 3)),
         (WHOLE, replace(PERSON, colluders=50), sqrt(12)),
         (WHOLE, replace(PIECE, trust="distributed"), 2),
+        (TRIMMED, PERSON, 1),
+        (TRIMMED, replace(PERSON, trust="local"), sqrt(18)),
+        (TRIMMED, replace(PERSON, colluders=6), sqrt(12 / 7)),
+        (TRIMMED, replace(PERSON, colluders=7), sqrt(18)),
         (CUT, PIECE, 1),
         (CUT, PERSON, 100),
         (CUT.replace(groups=5), PERSON, 5),
@@ -56,6 +62,19 @@ def test_a_minute_of_sampled_segments_is_priced_tightly(noise, rate, steps, grou
     sampled = CUT.replace(noise_multiplier=noise, sample_rate=rate, steps=steps, groups=groups)
     price = epsilon([sampled, CUT.replace(noise_multiplier=80)], MINUTE)
     assert 0.998 * exact <= price <= 1.02 * exact  # `exact` is itself rounded up a little.
+
+
+@pytest.mark.filterwarnings("ignore:Optimal order")
+@pytest.mark.parametrize(
+    ("noise", "rate", "steps"),
+    [(5.5, 0.25, 30), (1, 0.01, 300), (0.6, 0.01, 10_000), (0.5, 0.2, 30)],
+)
+def test_a_sampled_segment_costs_what_opacus_says(noise, rate, steps):
+    price = epsilon([CUT.replace(noise_multiplier=noise, sample_rate=rate, steps=steps)], PIECE)
+    opacus, error = PRVAccountant(), price / 300
+    opacus.history = [(noise, rate, steps)]
+    upper = opacus.get_epsilon(1e-5, eps_error=error)
+    assert upper - 2 * error <= price <= upper
 
 
 @pytest.mark.parametrize("guarantee", [PIECE, MINUTE, PERSON, replace(PIECE, delta=1e-18)])

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
@@ -23,7 +22,7 @@ def mechanism(dimension, clip=1.0, unit="segment"):
 
 
 def summed(rows, by):
-    return clipped_sum(iter([torch.tensor(rows).tensor_split(2, 1)]), by) * by.grid
+    return clipped_sum(iter([np.array_split(rows, 2, 1)]), by) * by.grid
 
 
 @given(ROWS, CLIPS)
@@ -47,7 +46,7 @@ def test_a_unit_that_is_not_finite_counts_as_zero(value):
 
 def test_a_long_row_is_measured_exactly_enough():
     """Beside a few large values, a float32 norm of the whole row loses all the small ones."""
-    row = torch.full((1, 2**24), 2**-12.01)
+    row = np.full((1, 2**24), 2**-12.01, "f")
     row[0, :64] = 1
     by = mechanism(2**24, unit="subject")
     assert np.linalg.norm(clipped_sum(iter([[row]]), by) * by.grid) <= by.sensitivity

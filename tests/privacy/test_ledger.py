@@ -1,6 +1,7 @@
 """Nothing lowers a device's recorded spend, and nothing takes it past the budget."""
 
 import os
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -12,12 +13,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fedwear_client import ledger as ledger_module
+from fedwear_client.backends.pytorch.backend import TorchBackend
+from fedwear_client.core import ledger as ledger_module
 from fedwear_client.core.ledger import Ledger
 from fedwear_common.errors import Refusal
 from fedwear_common.privacy.accounting import epsilon
 from privacy import rig
-from privacy.rig import alike, asking, recorded
+from privacy.rig import asking
 
 POLICY = rig.OPEN.replace(private=True, epsilon=1.0)
 EVENT = rig.mechanism(asking()).event("test", 0, 0)  # Seven of these fit in the budget.
@@ -30,7 +32,8 @@ def answered(device, instruction):
 def test_a_device_killed_at_any_line_has_paid_for_what_it_computed(tmp_path):
     printed = subprocess.check_output(
         [sys.executable, "-m", "privacy.killing", tmp_path],
-        env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])},
+        env=os.environ
+        | {"PYTHONPATH": os.pathsep.join([str(Path(__file__).parents[1]), *sys.path])},
     )
     computed, held = np.loadtxt(printed.splitlines(), int).T
     paid = np.diff(held, prepend=1)
@@ -69,19 +72,44 @@ def test_racing_charges_cannot_both_spend_the_last_of_the_budget(tmp_path):
     assert rig.steps(ledger) == 7
 
 
-def test_a_segment_instruction_costs_a_subject_all_their_segments(tmp_path):
-    few, many = (rig.device(tmp_path, recorded(alike(count)), POLICY) for count in (2, 3))
-    instruction = asking(unit="segment")
-    assert answered(few, instruction) and not answered(many, instruction)
+def test_a_segment_event_costs_a_subject_all_their_segments(tmp_path):
+    by_segment = rig.mechanism(asking(unit="segment"))
+    Ledger.create(tmp_path / "few").charge(by_segment.event("", 2, 1), POLICY.guarantee, 1)
+    with pytest.raises(Refusal, match="past 1"):
+        Ledger.create(tmp_path / "many").charge(by_segment.event("", 3, 1), POLICY.guarantee, 1)
+
+
+@pytest.mark.parametrize("private", [True, False])
+@pytest.mark.parametrize("order", [1, -1])
+def test_exact_scores_and_a_claimed_epsilon_exclude_each_other(tmp_path, order, private):
+    policy = POLICY.replace(share_score=True, private=private)
+    device = rig.device(tmp_path, policy=policy, deployed=True)
+    first, second = [asking(), rig.OWN_SCORE][::order]
+    assert answered(device, first)
+    assert rig.answer(device, second).refusals == {"a": "policy"}
+    with pytest.raises(Refusal, match="exact score"):
+        device.check(second, scores=int(second.noise is None))
+    assert answered(device, first)
+
+
+def test_a_stored_ledger_with_both_opens_and_takes_neither(tmp_path):
+    stored = next(Path(__file__).parents[1].glob("stored/0.1.0/device/ledger.sqlite"))
+    ledger = Ledger(Path(shutil.copy(stored, tmp_path)))
+    assert ledger.events() and ledger.count_plain(own_score=True) == 1
+    device = rig.device(tmp_path, policy=rig.OPEN.replace(share_score=True), deployed=True)
+    for instruction in asking(), rig.OWN_SCORE:
+        assert rig.answer(replace(device, ledger=ledger), instruction).refusals == {"a": "policy"}
 
 
 def test_a_grid_on_another_clock_is_not_the_same_grid(tmp_path):
     policy = POLICY.replace(unit="segment", segment_seconds=1.0, epsilon=0.6)
     device, first = rig.device(tmp_path, policy=policy), asking(unit="segment")
-    contract = first.spec.contract.replace(rate=100.0, window=100)
-    other = first.replace(spec=first.spec.replace(contract=contract))
-    load = device.load
-    device = replace(device, load=lambda preparation: long(load(preparation), preparation))
+    contract = first.spec.contract
+    targets = tuple(target.replace(window=100, hop=100) for target in contract.targets)
+    contract = contract.replace(rate=100.0, window=100, hop=100, targets=targets)
+    other, load = first.replace(spec=first.spec.replace(contract=contract)), device.backend.load
+    backend = TorchBackend("a", lambda preparation: long(load(preparation), preparation), bytes(32))
+    device = replace(device, backend=backend)
     assert [answered(device, each) for each in (first, other, first)] == [True, False, True]
 
 

@@ -1,11 +1,14 @@
 """The noise in real sums, and where randomness comes from."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 import torch
 from scipy import stats
 
 from fedwear_client.backends.pytorch import gradients
+from fedwear_common.privacy.mechanism import Mechanism, Noise
 from fedwear_common.privacy.randomness import Stream
 from fedwear_common.protocol.instruction import Labelling
 from fedwear_common.protocol.secure_aggregation.notes import DeviceNote
@@ -21,28 +24,50 @@ def is_standard_normal(values):
 
 
 @pytest.mark.parametrize(
-    ("task", "unit", "clips", "colluders"),
-    [(FINETUNE, "subject", 1, 1), (FINETUNE, "segment", 1, 0), (PRETRAIN, "segment", 2, 2)],
+    ("task", "unit", "clips", "colluders", "present"),
+    [
+        (FINETUNE, "subject", 1, 1, 7),
+        (FINETUNE, "subject", 1, 1, 9),
+        (FINETUNE, "subject", 1, 2, 10),
+        (FINETUNE, "segment", 1, 0, 7),
+        (PRETRAIN, "segment", 2, 2, 7),
+    ],
 )
-def test_the_declared_noise_survives_the_most_dropouts_and_colluders(
-    tmp_path, monkeypatch, task, unit, clips, colluders
+def test_exactly_the_declared_noise_is_unknown_at_each_level_of_attendance(
+    tmp_path, monkeypatch, task, unit, clips, colluders, present
 ):
-    drawn, normal = [], Stream.normal
-    monkeypatch.setattr(Stream, "normal", lambda *a: drawn.append(normal(*a)) or drawn[-1])
+    draws, draw = [], Mechanism.draw
+
+    def watched(mechanism, part, seed=None):
+        draws.append((seed, draw(mechanism, part, seed)))
+        return draws[-1][1]
+
+    monkeypatch.setattr(Mechanism, "draw", watched)
     fleet = rig.Fleet(tmp_path, 10)
-    fleet.silent = fleet.cohort[threshold(10) :]
+    fleet.silent = fleet.cohort[present:]
     instruction = asking(
         task, unit, cohort=fleet.cohort, trust="distributed", colluders=colluders, clip=0.5
     )
     total, mechanism = fleet.sum(instruction), rig.mechanism(instruction)
     (event,) = fleet.devices["s0"].ledger.events()
-    unknown = total.vector.numpy() - sum(drawn[:colluders]) * mechanism.deviation
-    assert len(total.subjects) == 7
+    uses = Counter(seed for seed, _ in draws)  # The server draws again what it takes out.
+    theirs = draws[: colluders * len(mechanism.parts)]
+    known = sum(noise for seed, noise in theirs if seed is None or uses[seed] == 1)
+    unknown = total.vector.numpy() - known * mechanism.grid
+    assert len(total.subjects) == present
     assert is_standard_normal(unknown / (event.noise_multiplier * clips * 0.5 * 1.006))
+    assert is_standard_normal(total.vector.numpy() / total.variance**0.5)
 
-    fleet.silent = fleet.cohort[threshold(10) - 1 :]
-    with pytest.raises(RoundLost):
-        fleet.sum(instruction)
+
+def test_the_noise_that_stays_is_enough_for_any_survivors_and_little_more():
+    for size in (*range(3, 40), 100, 256):
+        for colluders in {0, 1, 2, threshold(size) - 1}:
+            noise = Noise(unit="subject", trust="distributed", multiplier=1, clip=1)
+            by = Mechanism(10, size, noise.replace(colluders=colluders))
+            unknown = [by.variance(n) * (n - colluders) / n for n in range(by.fewest, size + 1)]
+            assert min(unknown) >= by.sensitivity**2 * (1 - 1e-12)
+            assert unknown[-1] == pytest.approx(by.sensitivity**2)
+            assert len(by.parts) <= 3
 
 
 def test_local_noise_is_all_in_the_devices_own_vector(tmp_path):
@@ -78,14 +103,14 @@ def test_no_seed_repeats_a_sample_groups_or_views(tmp_path, monkeypatch):
     assert device.ledger.events()[0].sample_rate == 0.25
 
 
-def test_labels_are_kept_by_secret_coins_that_a_seed_does_not_move(tmp_path, monkeypatch):
-    loss, kept = gradients.head_losses, []
-    monkeypatch.setattr(gradients, "head_losses", lambda *a: kept.append(set(a[-1])) or loss(*a))
-    fleet = rig.Fleet(tmp_path, 2, load=recorded(alike(200)))
+def test_labels_are_kept_by_secret_coins_that_a_seed_does_not_move(tmp_path):
+    fleet, kept = rig.Fleet(tmp_path, 2, load=recorded(alike(200))), []
     for name, seed in ("s0", 1), ("s0", 2), ("s1", 1):
         labelling = Labelling(fraction=0.5, anchors=("s0",) * seed)
-        packed = asking().replace(seed=seed, labelling=labelling).pack()
-        list(fleet.carry(rig.Request(notes={name: b""}, contributors=(name,), instruction=packed)))
+        context = fleet.devices[name].backend.context(
+            asking().replace(seed=seed, labelling=labelling)
+        )
+        kept.append(context.examples("activity").labelled.tolist())
     assert kept[0] == kept[1] != kept[2]
 
 
@@ -107,6 +132,6 @@ def test_a_retried_round_has_new_keys_and_is_charged_again(tmp_path):
 
 def test_the_samplers_tail_keeps_its_precision(monkeypatch):
     """A run of zero bits goes further into the tail instead of stopping at 53 bits."""
-    draws = iter([[1], [0, 0], [0, 2**63], [2**63, 0]])
+    draws = iter([[2**63], [0], [2**62]])
     monkeypatch.setattr(Stream, "words", lambda *_: np.array(next(draws), np.uint64))
-    assert Stream().normal(1) == pytest.approx(stats.norm.ppf(2.0**-130), rel=1e-14)
+    assert Stream().normal(1) == pytest.approx(stats.norm.ppf(2.0**-128), rel=1e-14)

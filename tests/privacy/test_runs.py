@@ -62,7 +62,7 @@ def test_other_accountants_and_the_ledgers_agree_with_privacy_json(tmp_path, uni
 
 
 @pytest.mark.parametrize("unit", ["subject", "segment"])
-def test_an_earlier_runs_spend_is_carried_unless_it_is_public(tmp_path, unit):
+def test_an_earlier_runs_spend_is_carried(tmp_path, unit):
     chosen = {"privacy.unit": unit, "data.source": "synthetic:3"}
     alone = {"data.tasks": "none", "privacy.shares.pretrain": 1, "privacy.pretrain.rounds": 2}
     rig.simulate(tmp_path / "first", chosen | alone)
@@ -71,8 +71,6 @@ def test_an_earlier_runs_spend_is_carried_unless_it_is_public(tmp_path, unit):
     rig.simulate(tmp_path / "second", chosen | {"privacy.epsilon": 3})
     assert check(tmp_path / "second", 3)[: len(before)] == before
     check_ledgers(tmp_path / "second")
-    rig.simulate(tmp_path / "public", chosen | {"initial.public": True})
-    assert "pretrain" not in {event["stage"] for event in check(tmp_path / "public", 2)}
     with pytest.raises(InputError, match="already"):
         rig.simulate(tmp_path / "third", chosen | {"privacy.epsilon": 1.5})
 
@@ -127,17 +125,26 @@ def test_a_resumed_run_asks_no_round_twice(tmp_path, at, answered):
 
 
 def test_a_server_that_forgets_its_checkpoint_gets_nothing_more(tmp_path):
-    rig.simulate(tmp_path)
-    for name in CHECKPOINT_FILE, "model.safetensors":
-        (tmp_path / name).unlink()
-    with pytest.raises(StudyError, match="no privacy budget left"):
+    def crashing_at_the_end(parcel):
+        answer = host(parcel)
+        if rig.steps(ledgers(tmp_path)["1"]) == planned:
+            raise Interrupted
+        return answer
+
+    planned = sum(e.steps for e in rig.simulate(tmp_path / "whole").privacy.subjects["1"].events)
+    tmp_path /= "stopped"
+    with pytest.raises(Interrupted):
+        rig.simulate(tmp_path, through=crashing_at_the_end)
+    (tmp_path / CHECKPOINT_FILE).unlink()
+    with pytest.raises(StudyError, match="too little privacy budget left"):
         rig.simulate(tmp_path, resume=True)
-    check_ledgers(tmp_path)
+    assert rig.steps(ledgers(tmp_path)["1"]) == planned
 
 
 def test_a_subject_whose_answers_were_all_lost_is_not_priced_as_one_segment(tmp_path):
     def losing(parcel):
-        heard = [name for name in parcel.request.notes if name != "4"]
+        asking = parcel.request.contributors
+        heard = [name for name in parcel.request.notes if name != "4" or not asking]
         return host(parcel.only(heard))
 
     stated = rig.simulate(tmp_path, {"privacy.unit": "segment"}, through=losing).privacy

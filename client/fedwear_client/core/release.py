@@ -24,7 +24,8 @@ def _piece(width: int) -> int:
 
 
 def _norms(blocks: Sequence[NDArray[np.floating]]) -> NDArray[np.float64]:
-    pieces = (block.reshape(len(block), -1, _piece(block.shape[1])) for block in blocks)
+    sizes = ((block, _piece(block.shape[1])) for block in blocks)
+    pieces = (block.reshape(len(block), block.shape[1] // size, size) for block, size in sizes)
     squares = [np.einsum("upc,upc->up", piece, piece) for piece in pieces]
     return np.asarray(np.sqrt(np.concatenate(squares, 1).sum(1, np.float64)))
 

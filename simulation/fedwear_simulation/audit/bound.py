@@ -22,14 +22,14 @@ class Guesses:
 
 
 def _chance(epsilon: float, canaries: int, made: int, right: int, delta: float) -> float:
-    """An upper bound, under (epsilon, delta)-DP, on the chance of this many right guesses."""
+    """Bounds, under (epsilon, delta)-DP, the chance of this many right guesses."""
     guessing, short = binom(made, expit(epsilon)), np.arange(1, right + 1)
     nearly = (guessing.pmf(right - short).cumsum() / short).max(initial=0)
     return float(guessing.sf(right - 1) + 2 * canaries * delta * nearly)
 
 
 def refuted(canaries: int, made: int, right: int, delta: float, risk: float) -> float:
-    """The largest epsilon under which so many right guesses have a chance below `risk`."""
+    """Returns the largest epsilon at which so many right guesses have a chance below `risk`."""
 
     def excess(epsilon: float) -> float:
         return _chance(epsilon, canaries, made, right, delta) - risk

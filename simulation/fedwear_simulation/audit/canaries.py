@@ -20,7 +20,7 @@ from fedwear_common.privacy.randomness import Stream
 from fedwear_common.signals.sensors import Preparation
 from fedwear_common.targets.presets import ACTIVITY
 
-COUNT = 198  # A model has at most 200 classes, and cohorts are of three.
+COUNT = 198  # A model has at most 200 classes, and cohorts are of six.
 CLASSES = tuple(f"canary {index}" for index in range(COUNT))
 RATE, ROWS = 50, 100
 
@@ -32,7 +32,7 @@ class Canaries:
 
     @classmethod
     def toss(cls) -> Self:
-        """Tones of any pitch and size, about gravity in any direction."""
+        """Makes tones of any pitch and size, about gravity in any direction."""
         rng = np.random.default_rng()
         pitch, size, phase = rng.random((3, COUNT, 1, 3))
         cycles = 20**pitch * np.arange(ROWS)[:, None] / RATE + phase
@@ -42,7 +42,7 @@ class Canaries:
         return cls(windows.astype(np.float32), Stream().coins(COUNT, 0.5))
 
     def recorded(self, own: Indices, preparation: Preparation) -> Prepared:
-        """What the device that holds these canaries has. Each is one segment."""
+        """Returns the recordings of the device with these canaries. Each is one segment."""
         first, kept = np.arange(len(own)) * ROWS, self.present[own]
         return Prepared(
             signal=self.windows[own].reshape(-1, 3),
@@ -56,7 +56,7 @@ class Canaries:
     def evidence(
         self, own: Indices, model: Model, mechanism: Mechanism, released: Tensor
     ) -> NDArray[np.float64]:
-        """How much likelier a sum of a linear head's gradients is with each canary than without.
+        """Returns how much likelier a sum of gradients is with each canary than without it.
 
         It knows the model and the canaries, but not which are in, and shares no code with the clip.
         """

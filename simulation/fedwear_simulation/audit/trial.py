@@ -20,7 +20,6 @@ from fedwear_common.privacy.mechanism import LEAST_MULTIPLIER
 from fedwear_common.protocol.instruction import Instruction
 from fedwear_common.protocol.messages import Request, Response
 from fedwear_common.protocol.secure_aggregation.roster import (
-    MIN_COHORT,
     new_identity,
     public_identity,
 )
@@ -41,11 +40,12 @@ from fedwear_server.study.study import Study
 from fedwear_simulation.audit.bound import CONFIDENCE, best_guesses
 from fedwear_simulation.audit.canaries import CLASSES, COUNT, RATE, ROWS, Canaries
 
+_COHORT = 6  # It tolerates a dropout, so the removal of surplus noise is audited too.
 _TURNS: dict[Unit, int] = {"subject": 2, "segment": 20}
 
 
 class Verdict(Record):
-    """`ceiling` is the lower bound that perfect guesses would have given."""
+    """The audit's result. `ceiling` is the lower bound that perfect guesses would have given."""
 
     format: Literal[1] = 1
     unit: Unit
@@ -63,9 +63,9 @@ class Verdict(Record):
 
 
 def _design(chosen: Layer) -> Design:
-    """Cohorts of three without colluders: a sum then holds no more noise than is claimed."""
+    """Plans a study without colluders, so that a sum holds no more noise than is claimed."""
     privacy = resolve(chosen).privacy
-    devices = COUNT if privacy.unit == "subject" else MIN_COHORT
+    devices = COUNT if privacy.unit == "subject" else _COHORT
     fixed = {
         "data.sensors": "acc",
         "data.tasks": "activity",
@@ -73,13 +73,13 @@ def _design(chosen: Layer) -> Design:
         "data.rate": RATE,
         "data.window": ROWS / RATE,
         "model.encoder": "none",
-        "federation.cohort": MIN_COHORT,
+        "federation.cohort": _COHORT,
         # Local noise is to hold against any server, so the attack sees each device's own vector.
         "federation.secure_sum": privacy.trust == "distributed",
         "privacy.colluders": 0,
         "privacy.shares.pretrain": 0,
         "privacy.shares.finetune": 0,
-        "privacy.linear.rounds": _TURNS[privacy.unit] * devices // MIN_COHORT,
+        "privacy.linear.rounds": _TURNS[privacy.unit] * devices // _COHORT,
         "privacy.linear.sample_rate": 0.5,
     }
     return Design(
@@ -88,8 +88,8 @@ def _design(chosen: Layer) -> Design:
     )
 
 
-class _Watched(Federation):
-    """Real devices that hold the canaries, and a server that scores what they release.
+class _AuditedFederation(Federation):
+    """Hosts real devices that hold the canaries, and scores what they release.
 
     In a `control`, the devices have no budget and are asked for the least noise that an instruction
     can name, while the study claims its own. Any device with a budget would refuse that.
@@ -156,11 +156,11 @@ class _Watched(Federation):
 
 @one_thread()
 def audit(chosen: Layer, *, control: bool = False, progress: Progress | None = None) -> Verdict:
-    """`chosen` holds the privacy settings to audit, by their dotted names."""
+    """Runs the audit. `chosen` holds the privacy settings, by their dotted names."""
     design, canaries, progress = _design(chosen), Canaries.toss(), progress or Silent()
     study, guarantee = Study(design), design.guarantee
     with TemporaryDirectory(prefix="fedwear-audit-") as folder:
-        watched = _Watched(design, canaries, Path(folder), control)
+        watched = _AuditedFederation(design, canaries, Path(folder), control)
         progress.plan(f"{COUNT} canaries", study.phases, 0)
         outcome = study.run(watched, Path(folder), progress, synthetic=True)
     claimed = largest(outcome.provenance.subjects.values(), guarantee)
