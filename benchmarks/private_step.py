@@ -102,7 +102,7 @@ class Contest:
         return ([b.detach().numpy() for b in blocks] for blocks in gradient(STEP, self.context))
 
     def ours(self) -> None:
-        release(self.units(), self.context.mechanism, None)
+        release(self.units(), self.context.mechanism, None, {})
 
     def opacus(self, physical: int) -> Tensor:
         """The clipped sum, laid out as ours is."""

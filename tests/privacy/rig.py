@@ -128,7 +128,7 @@ class Fleet:
                 name,
                 TorchBackend(name, load, key),
                 policy,
-                Ledger.create(folder / name),
+                Ledger.create(folder / name, synced=False),
                 key,
                 dict(self.roster),
                 helper_key=pinned,

@@ -17,6 +17,8 @@ LEDGER_FILE = "ledger.sqlite"
 _APPLICATION = int.from_bytes(b"fedw")
 _FORMAT = 1
 _LARGEST_FILE, _LARGEST_ROW = 256 * MIB, 1 << 16  # The file holds over half a million charges.
+# EXTRA also syncs the removal of the journal, which is what commits.
+_SYNCHRONOUS = {True: "EXTRA", False: "OFF"}
 # The tally makes a lost or altered row show as damage, never as a refund.
 _SCHEMA = f"""
 BEGIN;
@@ -74,21 +76,27 @@ def _check_scores(
 
 
 class Ledger:
-    """A device's record of its releases. It holds charges or exact scores, never both anew."""
+    """A device's record of its releases. It holds charges or exact scores, never both anew.
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    Args:
+        synced: Each charge waits for the disk. Without that it outlives any crash of a process but
+            not a power cut, which is enough for the thousands of devices in a simulation.
+    """
+
+    def __init__(self, path: Path, *, synced: bool = True) -> None:
+        self.path, self._synced = path, synced
 
     @classmethod
-    def create(cls, path: Path, carried: Iterable[Event] = ()) -> Self:
+    def create(cls, path: Path, carried: Iterable[Event] = (), *, synced: bool = True) -> Self:
         """Makes the file when a device is set up. A ledger that goes missing is not made anew."""
         path.touch(mode=0o600, exist_ok=False)
         with closing(sqlite3.connect(path)) as database, database:
+            database.execute(f"PRAGMA synchronous = {_SYNCHRONOUS[synced]}")
             database.executescript(_SCHEMA)
             for event in carried:
                 for _ in range(event.steps):
                     _append(database, event.replace(steps=1))
-        return cls(path)
+        return cls(path, synced=synced)
 
     def events(self) -> tuple[Event, ...]:
         """Returns everything that has been charged."""
@@ -155,8 +163,7 @@ class Ledger:
             uri = f"{self.path.absolute().as_uri()}?mode=rw"
             with closing(sqlite3.connect(uri, uri=True, timeout=60)) as database, database:
                 database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _LARGEST_ROW)
-                # EXTRA also syncs the removal of the journal, which is what commits.
-                database.execute("PRAGMA synchronous = EXTRA")
+                database.execute(f"PRAGMA synchronous = {_SYNCHRONOUS[self._synced]}")
                 database.execute("BEGIN IMMEDIATE")
                 yield database, self._read(database)
         except (sqlite3.Error, OSError, ValueError) as error:

@@ -113,7 +113,7 @@ class _AuditedFederation(Federation):
                     subject, partial(canaries.recorded, self._held[subject]), identities[subject]
                 ),
                 policy=policy,
-                ledger=Ledger.create(folder / f"{subject}.sqlite"),
+                ledger=Ledger.create(folder / f"{subject}.sqlite", synced=False),
                 identity=identities[subject],
                 roster=roster,
             )

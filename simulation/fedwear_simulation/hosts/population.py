@@ -78,7 +78,7 @@ class Population(Record):
                 subject, partial(dataset.load, subject), _identity(self.secret, subject)
             ),
             policy=self.policy.replace(share_score=subject in self.evaluated),
-            ledger=Ledger(_ledger_path(Path(self.folder), subject)),
+            ledger=Ledger(_ledger_path(Path(self.folder), subject), synced=False),
             identity=_identity(self.secret, subject),
             roster=roster,
             helper_key=self.helper_key,
