@@ -1,4 +1,4 @@
-"""`fedwear budget plan` and `show`."""
+"""`fedwear budget plan`, `forecast` and `show`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -57,6 +57,43 @@ def plan(
     if page:
         save_page(page, board_page(planned, study))
     print_result(planned, planning.render, json=json)
+
+
+@app.command()
+def forecast(
+    context: Context,
+    data: options.Data = None,
+    subjects: Annotated[
+        str, Option(metavar="LIST", help="The numbers of training subjects to try.")
+    ] = "20,50,200",
+    budgets: Annotated[
+        str, Option("--epsilon", metavar="LIST", help="The budgets to try.")
+    ] = "1,8",
+    delta: options.Delta = None,
+    unit: options.Unit = None,
+    trust: options.Trust = None,
+    recipe: options.Recipe = None,
+    config: options.ConfigFile = None,
+    overrides: options.Overrides = None,
+    sensors: options.Sensors = None,
+    seed: options.Seed = None,
+    label_fraction: options.LabelFraction = None,
+    folds: options.Folds = None,
+    json: Json = False,
+    page: Annotated[Path | None, Option(metavar="HTML", help="Also write a chart.")] = None,
+) -> None:
+    """Show the score to expect for each number of people and epsilon, from pilot data."""
+    from fedwear_server.reports.forecast import forecast_page, render
+    from fedwear_server.reports.pages import check_new, save_page
+    from fedwear_server.reports.terminal import TerminalProgress
+    from fedwear_simulation.forecast import forecasting
+
+    if page:
+        check_new(page)
+    found = forecasting.forecast(options.chosen(context), subjects, budgets, TerminalProgress())
+    if page:
+        save_page(page, forecast_page(found))
+    print_result(found, render, json=json)
 
 
 @app.command()

@@ -112,5 +112,5 @@ def test_stored_runs_are_compared_and_priced_without_torch(tmp_path):
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert "Weighted F1" in done.stdout
+    assert "weighted F1" in done.stdout
     assert "does not hold against a server that cheats" in (tmp_path / "privacy.html").read_text()

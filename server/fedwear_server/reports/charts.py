@@ -45,9 +45,28 @@ class Axis:
         return [(self.place(value), f"{value:,.6g}") for value in values]
 
 
+class LogAxis(Axis):
+    """An axis of positive numbers on which equal ratios are equally far apart."""
+
+    @classmethod
+    def over(cls, values: Sequence[float], *, whole: bool = False) -> "LogAxis":
+        return cls(min(values) / 1.15, max(values) * 1.15, step=0)
+
+    def place(self, value: float) -> float:
+        return round(100 * log10(value / self.low) / log10(self.high / self.low), 2)
+
+    @property
+    def ticks(self) -> list[tuple[float, str]]:
+        leads = (1, 2, 5) if self.high / self.low < 300 else (1,)
+        values = (lead * 10**power for power in range(ceil(log10(self.high))) for lead in leads)
+        return [
+            (self.place(value), f"{value:,}") for value in values if self.low <= value <= self.high
+        ]
+
+
 @dataclass(frozen=True)
 class Chart:
-    """A line chart. `limit` is a level to mark, with its label."""
+    """A line chart. `limit` is a level to mark, with its label, and `dots` marks each point."""
 
     title: str
     across: str
@@ -55,6 +74,7 @@ class Chart:
     x: Axis
     y: Axis
     limit: tuple[str, float] | None = None
+    dots: bool = False
 
     @classmethod
     def of(

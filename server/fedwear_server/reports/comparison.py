@@ -10,11 +10,10 @@ from fedwear_server.reports.charts import Axis
 from fedwear_server.reports.console import drawn, line
 from fedwear_server.reports.pages import page
 from fedwear_server.reports.tables import Table
-from fedwear_server.reports.wording import counted, span
+from fedwear_server.reports.wording import MEASURES, counted, span
 from fedwear_server.results.comparison import ComparedScore, Comparison
 from fedwear_server.results.intervals import Interval
 
-_MEASURES = {"f1_weighted": "Weighted F1", "mae": "MAE"}
 _OTHERS = {
     "f1_macro": "Macro F1",
     "accuracy": "Accuracy",
@@ -41,11 +40,11 @@ class Panel:
 
     @property
     def title(self) -> str:
-        return f"{wording.title(self.target)}: {_MEASURES[self.measure]}"
+        return f"{wording.title(self.target)}: {MEASURES[self.measure].name}"
 
     @property
     def _write(self) -> Callable[[float], str]:
-        return wording.error if self.measure == "mae" else wording.share
+        return MEASURES[self.measure].write
 
     def table(self, *, wide: bool) -> Table:
         """Returns the headline scores, and if it may be `wide`, the others too."""
@@ -61,8 +60,9 @@ class Panel:
             )
             for own in self.scores
         ]
-        headings = _MEASURES[self.measure], "95% interval", "Baseline", *map(_OTHERS.get, others)
-        return Table(("Run", *map(str, headings), "Subjects"), rows)
+        measure = wording.sentence_case(MEASURES[self.measure].name)
+        headings = measure, "95% interval", "Baseline", *(_OTHERS[name] for name in others)
+        return Table(("Run", *headings, "Subjects"), rows)
 
     def verdicts(self) -> Iterator[str]:
         """Says of each paired run whether it differs from its reference."""

@@ -34,3 +34,9 @@ def save_page(file: Path, html: str) -> None:
             opened.write(html)
     except OSError as error:
         raise InputError(f"{file}: {error.strerror}. Name a new file as --page.") from error
+
+
+def check_new(file: Path) -> None:
+    """Refuses, before any long work, a page that could not then be saved."""
+    save_page(file, "")
+    file.unlink()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
+from typing import NamedTuple
 
 from fedwear_common.learning.spec import Contract
 from fedwear_common.signals.sensors import SENSORS
@@ -82,6 +83,16 @@ def error(value: float | None) -> str:
     if value is None:
         return "-"
     return f"{value:.2g}" if 0 < abs(value) < 0.01 else f"{value:.2f}"
+
+
+class Measure(NamedTuple):
+    """A headline score's name, and how its figures are written."""
+
+    name: str
+    write: Callable[[float], str]
+
+
+MEASURES = {"f1_weighted": Measure("weighted F1", share), "mae": Measure("MAE", error)}
 
 
 def span(ends: Interval | None, write: Callable[[float], str] = share) -> str:
