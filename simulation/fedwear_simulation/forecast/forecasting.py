@@ -74,8 +74,8 @@ def forecast(chosen: Layer, sizes: Numbers, budgets: Numbers, progress: Progress
             without_dp_interval=plain.interval,
             baseline=headline(plain)[1],
             learnable=bool(plain.beats_baseline),
-            expected=[_expected(*key, tried[key][name]) for key in sorted(tried)],
-            enough=enough,
+            expected=tuple(_expected(*key, tried[key][name]) for key in sorted(tried)),
+            enough=tuple(enough),
         )
     return Forecast(
         data=pilot.dataset.name,
@@ -85,15 +85,15 @@ def forecast(chosen: Layer, sizes: Numbers, budgets: Numbers, progress: Progress
         unit=settings.privacy.unit,
         trust=settings.privacy.trust,
         delta=settings.privacy.delta,
-        subjects=subjects,
-        epsilons=epsilons,
+        subjects=tuple(subjects),
+        epsilons=tuple(epsilons),
         trains_encoder=gradients,
-        public_sources=sorted(sources),
+        public_sources=tuple(sorted(sources)),
         targets=targets,
     )
 
 
-def _numbers(given: Numbers, kind: object, flag: str, example: str) -> list[Any]:
+def _numbers(given: Numbers, kind: Any, flag: str, example: str) -> list[Any]:
     """Returns the distinct numbers in order, each of which is of that type."""
     items = given.split(",") if isinstance(given, str) else given
     listed = list(items) if isinstance(items, Iterable) else [items]
