@@ -22,13 +22,13 @@ import grpc
 import numpy as np
 import psutil
 import torch
+from fedwear_client.edge.network import Network
 
 import fedwear
 from fedwear.export.bundling import export
 from fedwear_client.edge import fedwear_pb2 as wire
 from fedwear_client.edge.answers import answers
 from fedwear_client.edge.bundle import Bundle
-from fedwear_client.edge.network import Network
 from fedwear_client.edge.service import SERVICE
 from fedwear_client.recordings.single import prepare_recording
 from fedwear_client.recordings.windows import UNLABELLED, Windows

@@ -7,6 +7,7 @@ import typer
 from fedwear.cli import (
     audit,
     budget,
+    compare,
     data,
     device,
     export,
@@ -28,7 +29,10 @@ app = typer.Typer(
 )
 app.command()(simulate.simulate)
 app.command()(sweep.sweep)
+app.command()(compare.compare)
 app.command()(predict.predict)
+app.command()(predict.summarize)
+app.command()(predict.embed)
 app.command()(personalize.personalize)
 app.command()(export.export)
 app.command()(serve.serve)
@@ -46,5 +50,5 @@ def main() -> None:
         print(f"fedwear: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
     except ModuleNotFoundError as error:
-        remedy = "An install for bundles runs predict and serve; install all of fedwear."
+        remedy = "An install for bundles runs predict, summarize and serve; install all of fedwear."
         sys.exit(f"fedwear: this needs {error.name}. {remedy}")

@@ -5,16 +5,26 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from fedwear.cli.reading import DeviceText, ModelPath, TimezoneName, UnitsText
+
 
 def personalize(
-    model: Annotated[Path, Argument(help="A run folder or a bundle.")],
+    model: ModelPath,
     data: Annotated[Path, Argument(help="One person's labelled recordings.")],
     out: Annotated[Path, Option(help="A new folder for their model.")],
+    target: Annotated[
+        str | None, Option(metavar="NAME", help="Default: the first classification with labels.")
+    ] = None,
+    timezone: TimezoneName = None,
+    units: UnitsText = None,
+    device: DeviceText = None,
 ) -> None:
-    """Adapt a model's activity head to one person, on their own device."""
+    """Adapt a model's classification head to one person, on their own device."""
     from fedwear import personalising
 
-    done = personalising.personalize(model, data, out)
+    done = personalising.personalize(
+        model, data, out, target=target, timezone=timezone, units=units, device=device
+    )
     print("Adapted:", ", ".join(f"{name!r} ({n} windows)" for name, n in done.windows.items()))
     if done.kept:
         print("Kept as they were:", ", ".join(map(repr, done.kept)))

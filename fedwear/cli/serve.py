@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from fedwear.cli.predict import Int8
+from fedwear.cli.reading import Int8
 
 
 def serve(
@@ -20,7 +20,8 @@ def serve(
     ] = None,
     max_streams: Annotated[int, Option(min=1, help="More are refused.")] = 256,
     idle_seconds: Annotated[
-        float, Option(min=0.1, max=86_400, help="A stream that stalls this long is closed.")
+        float,
+        Option(min=0.1, max=86_400, help="A stream without a new sample for this long is closed."),
     ] = 60,
     int8: Int8 = False,
 ) -> None:
@@ -29,17 +30,17 @@ def serve(
     import signal
 
     from fedwear_client.edge.bundle import Bundle
-    from fedwear_client.edge.service import Door, Limits, serving
+    from fedwear_client.edge.service import Endpoint, StreamLimits, serving
 
     token = token_file.read_text("ascii", "replace").strip() if token_file else None
-    door = Door(host, port, certificate, key, token)
+    endpoint = Endpoint(host, port, certificate, key, token)
     model = Bundle(bundle, "int8" if int8 else "float")
 
     async def until_stopped() -> None:
         stopped = asyncio.Event()
         for number in signal.SIGINT, signal.SIGTERM:
             asyncio.get_running_loop().add_signal_handler(number, stopped.set)
-        async with serving(model, door, Limits(max_streams, idle_seconds)) as address:
+        async with serving(model, endpoint, StreamLimits(max_streams, idle_seconds)) as address:
             note = ", a model of synthetic data," if model.synthetic else ""
             print(f"Serving {bundle}{note} on {address}", file=sys.stderr, flush=True)
             await stopped.wait()

@@ -3,10 +3,10 @@
 import numpy as np
 import torch
 
-from fedwear_client.edge.answers import Array
+from fedwear_client.edge.predictor import Array
 from fedwear_client.recordings.windows import Windows
 from fedwear_common.learning.spec import Contract
-from fedwear_common.settings.schema import TaskName, Views
+from fedwear_common.settings.schema import Views
 from fedwear_common.signals.sensors import columns
 from fedwear_common.signals.views import Augmenter
 from fedwear_simulation.datasets.synthetic import Synthetic
@@ -16,13 +16,16 @@ _MOST_WINDOWS, _MOST_ROWS = 512, 250_000
 _VIEWS = Views(apply=("rotation", "amplitude"), amplitude=2)
 
 
-def synthetic_windows(contract: Contract, task: TaskName, subjects: range) -> Array:
-    """Every other one is a view, worn another way and with other vigour. Some lack a sensor."""
-    rng, length = np.random.default_rng(subjects.start), contract.framing(task)[0]
+def synthetic_windows(contract: Contract, target: str, subjects: range) -> Array:
+    """Returns (windows, time, channels) from the synthetic cohort.
+
+    Every other one is worn another way and with other vigour, and some lack a sensor.
+    """
+    rng, length = np.random.default_rng(subjects.start), contract.framing(target)[0]
     each = min(_MOST_WINDOWS, _MOST_ROWS // length) // len(subjects) or 1
     taken = []
     for subject in subjects:
-        prepared = Synthetic().load(str(subject), contract.preparation())
+        prepared = Synthetic().load(str(subject), contract.preparation().replace(targets=()))
         cut = Windows.cut(prepared, length, 1)
         if len(cut):
             taken.append(cut.rows(rng.integers(len(cut), size=each)))

@@ -29,14 +29,14 @@ addEventListener("securitypolicyviolation", (event) => violations.push(event.blo
 """
 
 
-class _Quiet(SimpleHTTPRequestHandler):
+class Quiet(SimpleHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
 
 @contextmanager
-def hosting(folder):
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(_Quiet, directory=folder)) as server:
+def hosting(folder, handler=Quiet):
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(handler, directory=folder)) as server:
         threading.Thread(target=server.serve_forever, args=[0.05]).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}/"
@@ -76,6 +76,19 @@ class Phone:
         self.page = self.context.new_page()
         self.page.on("pageerror", self.errors.append)
         self.page.goto(url)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.context.close()
+
+    def record(self, name, times, rows):
+        """Taps an activity's button, plays the rows, and pauses."""
+        self.page.locator("#classes").get_by_text(name, exact=True).tap()
+        self.page.locator("#pause:enabled").wait_for()
+        self.replay(times, rows)
+        self.page.tap("#pause")
 
     def replay(self, times, rows):
         """Rows in fedwear's units and sign, sent as this system's browser would."""

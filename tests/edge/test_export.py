@@ -10,14 +10,15 @@ import onnx
 import pytest
 
 import fedwear
-from edge.specimens import assert_same, samples, save_run, write
-from fedwear.export import bundling, web_runtime
+from edge.specimens import MOTION, assert_same, samples, save_run, write
+from fedwear.export import bundling, graphs, web_runtime
 from fedwear_client.edge.bundle import Bundle
 from fedwear_common.errors import InputError, StudyError
-from fedwear_server.privacy.statement import Statement
+from fedwear_common.learning.model_file import Provenance
+from fedwear_server.privacy.statement import Spend, Statement
 
-MOTION = ("acc", "gyro")
 PLAIN = {"encoder": "none", "features": "compact"}
+PRIVATE = Provenance(synthetic=True, private=True, asked=1)
 
 
 @pytest.fixture
@@ -31,7 +32,7 @@ def test_a_bundle_answers_as_its_run(run, bundle, recording):
 
 def test_int8_is_static_small_and_close(run, bundle, recording):
     manifest = Bundle(bundle).manifest
-    assert len(manifest.graphs) == 4
+    assert len(manifest.graphs) == 6
     for task in "activity", "fatigue":
         path = bundle / f"{task}.int8.onnx"
         graph = onnx.load(path).graph
@@ -44,39 +45,83 @@ def test_int8_is_static_small_and_close(run, bundle, recording):
     assert 0 < (found.fatigue - expected.fatigue).abs().max() < 0.3
 
 
-def test_an_int8_model_that_disagrees_is_not_offered(export, tmp_path, monkeypatch):
-    quantise = bundling.quantise  # Calibrated on stillness, it cannot hold any motion.
-    monkeypatch.setattr(bundling, "quantise", lambda g, names, w: quantise(g, names, w * 0))
-    out = export(save_run(tmp_path / "run", **PLAIN), tmp_path / "bundle")
+def test_the_manifest_keeps_its_first_keys_and_the_graphs_hold_no_path(bundle):
+    manifest = json.loads((bundle / "bundle.json").read_text())
+    contract = manifest["contract"]
+    assert contract["classes"] == contract["targets"][0]["classes"]
+    assert contract["fatigue"] == {"window": 600, "cutoff": None, "range": [0, 10]}
+    assert not any(b"model.py" in path.read_bytes() for path in bundle.glob("*.onnx"))
+
+
+def test_a_declaration_travels_with_the_bundle(bundle):
+    (sentence,) = Bundle(bundle).manifest.declarations
+    assert "on 7 people" in sentence
+    assert Statement.read(bundle / "privacy.json").declarations[0].people == 7
+
+
+@pytest.fixture(scope="module")
+def converted():
+    return {}
+
+
+@pytest.fixture
+def plain(converted, monkeypatch):
+    """Converts the plain model only once, since the exporter takes seconds."""
+    convert = graphs.convert
+
+    def once(*arguments):
+        converted["graph"] = converted.get("graph") or convert(*arguments)
+        return converted["graph"]
+
+    monkeypatch.setattr(graphs, "convert", once)
+    return PLAIN
+
+
+def test_an_int8_model_that_disagrees_is_not_offered(export, plain, tmp_path, monkeypatch):
+    quantise = graphs.quantise  # Calibrated on stillness, it cannot hold any motion.
+    still = lambda feeds: ({"window": feed["window"] * 0} for feed in feeds)  # noqa: E731
+    monkeypatch.setattr(graphs, "quantise", lambda graph, feeds: quantise(graph, still(feeds)))
+    out = export(save_run(tmp_path / "run", **plain), tmp_path / "bundle")
     assert [path.name for path in out.glob("*.onnx")] == ["activity.float.onnx"]
     with pytest.raises(InputError, match=r"does not offer it, as it.* torch (on|is) [0-9]"):
         Bundle(out, "int8")
 
 
-def test_a_float_model_that_disagrees_stops_the_export(export, tmp_path, monkeypatch):
-    trace = bundling.trace
-    monkeypatch.setattr(bundling, "trace", lambda f, *a, **k: trace(lambda x: f(x * 2), *a, **k))
+def test_a_float_model_that_disagrees_stops_the_export(export, plain, tmp_path, monkeypatch):
+    compare = graphs.compare
+    monkeypatch.setattr(
+        graphs, "compare", lambda graph, rows, *rest: compare(graph, 2 * rows, *rest)
+    )
     with pytest.raises(StudyError, match="cannot be exported"):
-        export(save_run(tmp_path / "run", **PLAIN), tmp_path / "bundle")
+        export(save_run(tmp_path / "run", **plain), tmp_path / "bundle")
     assert [path.name for path in tmp_path.iterdir()] == ["run"]
 
 
-@pytest.mark.parametrize(("private", "epsilon"), [(True, 3), (False, None)])
-def test_a_guarantee_travels_only_with_a_private_model(export, tmp_path, private, epsilon):
-    run = save_run(tmp_path / "run", private=private, **PLAIN)
-    (run / "privacy.json").write_text(Statement(epsilon=3, unit="subject").model_dump_json())
+@pytest.mark.parametrize(("provenance", "epsilon"), [(PRIVATE, 3), (None, None)])
+def test_a_guarantee_travels_only_with_a_private_model_and_no_name_does(
+    export, plain, tmp_path, provenance, epsilon
+):
+    run = save_run(tmp_path / "run", provenance=provenance, **plain)
+    spends = {"Adalbert": Spend(epsilon=3, events=())}
+    statement = Statement(epsilon=3, unit="subject", subjects=spends)
+    (run / "privacy.json").write_text(statement.model_dump_json())
     run.chmod(0o700)
     out = export(run, tmp_path / "bundle")
     assert out.stat().st_mode & 0o777 == 0o700
     assert json.loads((out / "privacy.json").read_text())["epsilon"] == epsilon
+    assert not [path for path in out.iterdir() if b"Adalbert" in path.read_bytes()]
 
 
 def test_what_cannot_be_exported_is_refused(export, run, bundle, tmp_path):
     for source, out, message in [
         (run, bundle, "never overwrites"),
         (tmp_path, tmp_path / "new", "there is no model"),
-        (save_run(tmp_path / "bare", classes=()), tmp_path / "new", "no head"),
-        (save_run(tmp_path / "dp", private=True, **PLAIN), tmp_path / "new", r"privacy\.json"),
+        (save_run(tmp_path / "bare", targets=()), tmp_path / "new", "no head"),
+        (
+            save_run(tmp_path / "dp", provenance=PRIVATE, **PLAIN),
+            tmp_path / "new",
+            r"privacy\.json",
+        ),
     ]:
         with pytest.raises(InputError, match=message):
             export(source, out)
@@ -107,8 +152,8 @@ def npm(tmp_path, monkeypatch):
     return offer
 
 
-def test_without_npm_the_rest_is_exported_and_says_why(npm, tmp_path):
-    manifest = bundling.export(save_run(tmp_path / "run", **PLAIN), tmp_path / "bundle")
+def test_without_npm_the_rest_is_exported_and_says_why(npm, plain, tmp_path):
+    manifest = bundling.export(save_run(tmp_path / "run", **plain), tmp_path / "bundle")
     assert "npm could not fetch" in manifest.withheld["phone"]
     assert Bundle(tmp_path / "bundle").manifest == manifest
     assert not (tmp_path / "bundle" / "phone").exists()

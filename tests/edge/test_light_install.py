@@ -18,14 +18,11 @@ from packaging.requirements import Requirement
 
 import fedwear
 from doc_lines import ROOT, block, line
-from edge.specimens import assert_same, samples, write
-from fedwear_client.edge.answers import Prediction, write_csv
-from fedwear_common.learning.spec import Contract
+from edge.specimens import MOTION, assert_same, samples, write
 
 REQUIREMENTS = ROOT / line("edge", "edge/bin/pip install -r").split()[-1]
 LISTED = [s for s in REQUIREMENTS.read_text().splitlines() if s[0] != "#"]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
-MOTION = ("acc", "gyro")
 
 
 def closure(lines):
@@ -91,7 +88,10 @@ def test_serve_answers_the_manuals_client_on_loopback_and_stops_cleanly(light, b
         assert (server.wait(30), server.stderr.read()) == (0, "")
 
 
-def test_a_class_name_stays_text_in_a_spreadsheet():
-    out, contract = io.StringIO(), Contract(sensors=("acc",), rate=50, window=8, hop=4)
-    write_csv([Prediction(0.0, 0.16, "=1,2", 0.98765, float("nan"))], contract, out)
-    assert out.getvalue() == 'start,end,activity,confidence\n0.0,0.16,"\'=1,2",0.988\n'
+def test_a_folder_is_summarised_and_drawn(light, bundle, tmp_path):
+    (folder := tmp_path / "people").mkdir()
+    write(folder / "ann.csv", MOTION, *samples(MOTION, 30))
+    command = [*light, "summarize", bundle, folder, "--page", tmp_path / "days.html"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert "ann,day 1,missing,1439.5\n" in done.stdout, done.stderr
+    assert "<h2>ann</h2>" in (tmp_path / "days.html").read_text()

@@ -10,11 +10,9 @@ import pytest
 import fedwear
 from deployment.rig import succeed, until
 from doc_lines import block, line, running, shell
-from edge.specimens import assert_same, samples, save_run, write
+from edge.specimens import MOTION, assert_same, samples, save_run, write
 from fedwear.export import bundling
 from ports import free_port
-
-MOTION = ("acc", "gyro")
 
 
 def test_a_run_is_exported_and_predicts(tmp_path, monkeypatch):
@@ -24,7 +22,7 @@ def test_a_run_is_exported_and_predicts(tmp_path, monkeypatch):
     save_run(tmp_path / "runs/one", encoder="none", features="compact")
     write(tmp_path / "walk.csv", MOTION, *samples(MOTION, 20))
     assert "Wrote bundle" in succeed(*line("edge", "fedwear export runs").split()[1:])
-    assert "confidence 0.0,4.0," in succeed(*line("edge", "fedwear predict bundle").split()[1:])
+    assert "status 0.0,4.0," in succeed(*line("edge", "fedwear predict bundle").split()[1:])
 
 
 def test_the_streaming_example_gives_the_rows_of_predict(bundle, tmp_path, monkeypatch, capsys):

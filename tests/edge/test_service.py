@@ -11,16 +11,16 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 import fedwear
 from doc_lines import ROOT, line, running, shell
-from edge.specimens import assert_same, samples, write
+from edge.specimens import DISPLAY, MOTION, POSTURE, assert_same, samples, write
 from fedwear_client.edge import fedwear_pb2 as wire
 from fedwear_client.edge.bundle import Bundle
-from fedwear_client.edge.service import MAX_MESSAGE_BYTES, SERVICE, Door, Limits, serving
+from fedwear_client.edge.service import MAX_MESSAGE_BYTES, SERVICE, Endpoint, StreamLimits, serving
 from fedwear_common.errors import InputError
 
-MOTION = ("acc", "gyro")
+PLAIN_FIELDS = "start", "end", "activity", "confidence", "status"
 TOKEN = "0123456789abcdef"
 TIMES, ROWS = samples(MOTION, 20, 60, 0.5)
-LOOPBACK = Door("127.0.0.1", 0)
+LOOPBACK = Endpoint("127.0.0.1", 0)
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +32,7 @@ def expected(bundle, tmp_path_factory):
 @asynccontextmanager
 async def connected(bundle, streams=256, idle=60):
     async with (
-        serving(Bundle(bundle), LOOPBACK, Limits(streams, idle)) as address,
+        serving(Bundle(bundle), LOOPBACK, StreamLimits(streams, idle)) as address,
         grpc.aio.insecure_channel(address) as channel,
     ):
         yield channel.stream_stream(f"/{SERVICE}/Predict", None, wire.Prediction.FromString)
@@ -44,12 +44,22 @@ def messages(size=60, times=TIMES, rows=ROWS):
         yield wire.Samples(times=times[part], values=rows[part].ravel()).SerializeToString()
 
 
+def columns_of(message):
+    answers, row = message.answers, {name: getattr(message, name) for name in PLAIN_FIELDS}
+    assert (answers["activity"].label, answers["fatigue"].value) == (
+        row["activity"],
+        message.fatigue,
+    )
+    posture = answers.get(POSTURE.name)
+    return row | {
+        "fatigue": message.fatigue if message.HasField("fatigue") else np.nan,
+        POSTURE.name: posture.label if posture else "",
+        f"{POSTURE.name}_confidence": posture.confidence if posture else np.nan,
+    }
+
+
 async def table(call):
-    names = [field.name for field in wire.Prediction.DESCRIPTOR.fields]
-    return [
-        {n: getattr(row, n) if n != "fatigue" or row.HasField(n) else np.nan for n in names}
-        async for row in call
-    ]
+    return [columns_of(message) async for message in call]
 
 
 def test_the_generated_code_is_that_of_the_proto(tmp_path):
@@ -116,6 +126,28 @@ def test_a_full_server_refuses_until_a_stalled_stream_is_closed(bundle):
         asyncio.run(main())
 
 
+@pytest.mark.parametrize(
+    "nothing",
+    [
+        lambda _: wire.Samples(),
+        lambda _: wire.Samples(times=[1], values=ROWS[0]),
+        lambda count: wire.Samples(times=[count], values=[np.nan] * 6),
+    ],
+    ids=["empty", "repeated", "valueless"],
+)
+def test_messages_without_new_samples_do_not_keep_a_slot(bundle, nothing):
+    async def chatter():
+        for count in range(600):
+            yield nothing(count).SerializeToString()
+            await asyncio.sleep(0.02)
+
+    async def main():
+        async with connected(bundle, streams=1, idle=0.3) as predict:
+            return await predict(chatter()).code()
+
+    assert asyncio.run(main()) == StatusCode.DEADLINE_EXCEEDED
+
+
 @pytest.fixture
 def tls(tmp_path):
     if not shutil.which("openssl"):
@@ -124,7 +156,7 @@ def tls(tmp_path):
     return tmp_path / "cert.pem", tmp_path / "key.pem"
 
 
-def test_the_manuals_token_and_certificate_open_a_door(bundle, tls, tmp_path):
+def test_the_manuals_token_and_certificate_admit_a_client(bundle, tls, tmp_path):
     (tmp_path / "bundle").symlink_to(bundle)
     shell(line("edge", "(umask"), tmp_path)
     serve = line("edge", "fedwear serve bundle --host").replace("0.0.0.0", "127.0.0.1 --port 0")
@@ -142,9 +174,9 @@ def test_the_manuals_token_and_certificate_open_a_door(bundle, tls, tmp_path):
 def test_over_tls_only_the_token_gets_more_than_the_health_check(bundle, tls):
     async def main():
         trust = grpc.ssl_channel_credentials(tls[0].read_bytes())
-        door = Door("127.0.0.1", 0, *tls, TOKEN)
+        endpoint = Endpoint("127.0.0.1", 0, *tls, TOKEN)
         async with (
-            serving(Bundle(bundle), door, Limits(9, 60)) as address,
+            serving(Bundle(bundle), endpoint, StreamLimits(9, 60)) as address,
             grpc.aio.secure_channel(address, trust) as channel,
         ):
             describe = channel.unary_unary(
@@ -162,10 +194,13 @@ def test_over_tls_only_the_token_gets_more_than_the_health_check(bundle, tls):
     found = asyncio.run(main())
     assert (found.channels[3].name, found.channels[3].unit) == ("gyro_x", "rad/s")
     assert (found.window_seconds, found.hop_seconds, found.fatigue_window_seconds) == (4, 2, 12)
+    activity, fatigue, posture = found.targets
+    assert found.classes == activity.classes and activity.display_names == list(DISPLAY)
+    assert not fatigue.classes and (posture.name, posture.hop_seconds) == (POSTURE.name, 3)
 
 
 @pytest.mark.parametrize(
-    ("door", "message"),
+    ("endpoint", "message"),
     [
         (("0.0.0.0", 0), "other machines"),
         (("::", 0, None, None, TOKEN), "other machines"),
@@ -176,19 +211,22 @@ def test_over_tls_only_the_token_gets_more_than_the_health_check(bundle, tls):
         (("a name", 0), "IP address"),
     ],
 )
-def test_an_unsafe_door_is_refused_before_it_opens(door, message):
+def test_an_unsafe_endpoint_is_refused_before_it_opens(endpoint, message):
     with pytest.raises(InputError, match=message):
-        Door(*door)
+        Endpoint(*endpoint)
 
 
 def test_a_taken_port_and_a_wrong_key_are_named(bundle, tls):
     async def main():
-        model, limits = Bundle(bundle), Limits(1, 60)
+        model, limits = Bundle(bundle), StreamLimits(1, 60)
         async with serving(model, LOOPBACK, limits) as address:
-            taken = Door("127.0.0.1", int(address.split(":")[1]))
-            for door, message in (taken, "in use"), (Door("127.0.0.1", 0, *tls[::-1]), "its key"):
+            taken = Endpoint("127.0.0.1", int(address.split(":")[1]))
+            for endpoint, message in (
+                (taken, "in use"),
+                (Endpoint("127.0.0.1", 0, *tls[::-1]), "its key"),
+            ):
                 with pytest.raises(InputError, match=message):
-                    async with serving(model, door, limits):
+                    async with serving(model, endpoint, limits):
                         pass
 
     asyncio.run(main())

@@ -6,43 +6,24 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import fedwear
-from edge.specimens import ALL, assert_same, samples, save_run, write
-from fedwear_client.edge.answers import predictions
+from edge.specimens import MOTION, WRIST, Probe, assert_same, samples, save_run, streamed, write
+from fedwear_client.edge.answers import person_baselines
+from fedwear_client.edge.predictions import Prediction, predict_recording
 from fedwear_client.edge.streaming import StreamingPredictor
 from fedwear_client.recordings.single import prepare_recording
 from fedwear_common.errors import InputError
-from fedwear_common.learning.spec import Contract, FatigueContract
-
-MOTION = ("acc", "gyro")
 
 
-class Probe:
-    """A model whose answer moves with every value of its window."""
-
-    synthetic = True
-
-    def __init__(self, sensors=MOTION, window=100, hop=50, long=300, classes=("a",)):
-        fatigue = FatigueContract(window=long) if long else None
-        self.contract = Contract(
-            sensors=sensors, rate=50, window=window, hop=hop, classes=classes, fatigue=fatigue
-        )
-
-    def answer(self, task, windows):
-        flat = np.nan_to_num(windows.reshape(len(windows), -1).astype(float), nan=7)
-        sums = flat @ np.sin(np.arange(flat.shape[1]) ** 2.0)
-        return sums[:, None] if task == "activity" else sums
-
-
-def streamed(predictor, times, rows, sizes):
-    edges = np.resize(sizes, len(times)).cumsum()
-    edges = edges[edges < len(times)]
-    chunks = zip(np.split(times, edges), np.split(rows, edges), strict=True)
-    return [row for chunk in chunks for row in predictor.push(*chunk)] + predictor.close()
+def from_the_file(probe, path):
+    prepared = prepare_recording(path, probe.contract.preparation())
+    columns, _ = predict_recording(probe, prepared, person_baselines(probe, [prepared]))
+    return [
+        Prediction(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
+    ]
 
 
 def assert_streams_as_the_file(probe, folder, times, rows, sizes):
-    path = write(folder / "recording.csv", probe.contract.sensors, times, rows)
-    expected = list(predictions(probe, prepare_recording(path, probe.contract.preparation())))
+    expected = from_the_file(probe, write(folder / "r.csv", probe.contract.sensors, times, rows))
     found = streamed(StreamingPredictor(probe), times, rows, sizes)
     numbers = [[(p.start, p.end, p.confidence, p.fatigue) for p in ps] for ps in (found, expected)]
     np.testing.assert_allclose(*numbers, atol=1e-3)
@@ -79,10 +60,10 @@ def test_rates_jitter_and_gaps_are_treated_as_in_a_file(
 
 @pytest.mark.parametrize("sizes", [[3], [999]])
 def test_sensors_at_their_own_rates_that_start_late_and_stop(tmp_path, sizes):
-    times, rows = samples(ALL, 100, 64, 0, [("ppg", -1, 9), ("eda", 40, 55), (None, 70, 71)])
+    times, rows = samples(WRIST, 100, 64, 0, [("ppg", -1, 9), ("eda", 40, 55), (None, 70, 71)])
     for place, every in (slice(0, 3), 2), (7, 16), (8, 128):
         rows[np.arange(len(rows)) % every > 0, place] = np.nan
-    assert len(assert_streams_as_the_file(Probe(ALL), tmp_path, times, rows, sizes)) > 80
+    assert len(assert_streams_as_the_file(Probe(WRIST), tmp_path, times, rows, sizes)) > 80
 
 
 @pytest.mark.parametrize("probe", [Probe(long=None), Probe(classes=())])
@@ -103,7 +84,7 @@ def test_a_sensor_that_speeds_up_is_filtered_as_its_file_is(tmp_path):
     probe, (times, rows) = Probe(long=None), changing(50, 200, 50)
     rows[400:, 0] += np.sin(2 * np.pi * 49 * times[400:])
     path = write(tmp_path / "r.csv", MOTION, times, rows)
-    expected = list(predictions(probe, prepare_recording(path, probe.contract.preparation())))
+    expected = from_the_file(probe, path)
     found = streamed(StreamingPredictor(probe), times, rows, [40])
     assert [p.end for p in found] == [p.end for p in expected]
     late = [[p.confidence for p in each if p.end > 25] for each in (found, expected)]
@@ -117,6 +98,17 @@ def test_a_sensor_that_slows_down_too_far_is_refused_as_its_file_is(tmp_path):
         prepare_recording(path, probe.contract.preparation())
     with pytest.raises(InputError, match="too low a rate"):
         streamed(StreamingPredictor(probe), times, rows, [40])
+
+
+def test_a_baseline_is_the_whole_persons_in_a_file_and_grows_in_a_stream(tmp_path):
+    times, rows = samples(MOTION, 60)
+    path = write(tmp_path / "r.csv", MOTION, times, rows)
+    plain = np.array([row.fatigue for row in from_the_file(Probe(classes=()), path)])
+    probe = Probe(classes=(), personal=True)
+    whole = [row.fatigue for row in from_the_file(probe, path)]
+    live = [row.fatigue for row in streamed(StreamingPredictor(probe), times, rows)]
+    np.testing.assert_allclose(whole, plain - plain.mean(), atol=1e-3)
+    np.testing.assert_allclose(live, plain - plain.cumsum() / np.arange(1, 11), atol=1e-3)
 
 
 def test_an_answer_follows_its_window_closely():

@@ -20,7 +20,8 @@ CPU_SECONDS, STUCK_SECONDS = 20, 300
 # Allocators reserve much that they never touch, so this is a backstop, and the test is of the peak.
 RESERVABLE = 4 << 30
 PRELOADED = (
-    *("fedwear.simulating", "fedwear.prediction", "fedwear.export.bundling", "dp_accounting"),
+    *("fedwear.simulating", "fedwear.analysis.prediction", "fedwear.export.bundling"),
+    "dp_accounting",
     *("fedwear.budget.account", "fedwear_server.deployment.folder", "pandas"),
 )
 

@@ -1,90 +1,142 @@
-"""What a model says of each window of a recording, whichever runtime holds it."""
+"""Runs a model over the windows of one recording, and decides which answers to give."""
 
-import csv
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple, Protocol, TextIO
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fedwear_client.edge.predictor import Array, Predictor
+from fedwear_client.edge.smoothing import smoothed
+from fedwear_client.edge.status import Mask, Status, judge
+from fedwear_client.edge.stillness import motionless
 from fedwear_client.recordings.prepared import Prepared
-from fedwear_client.recordings.windows import Windows
+from fedwear_client.recordings.windows import Indices, Windows
 from fedwear_common.learning.spec import Contract
-from fedwear_common.settings.schema import TaskName
+from fedwear_common.signals.sensors import columns
+from fedwear_common.targets.kinds import Classification, Target
 
-Array = NDArray[np.float32]
-_BATCH_ROWS = 64_000
-
-
-class Predictor(Protocol):
-    @property
-    def contract(self) -> Contract: ...
-
-    @property
-    def synthetic(self) -> bool: ...
-
-    def answer(self, task: TaskName, windows: Array) -> Array:
-        """(windows, time, channels) to probabilities (windows, classes) or fatigue (windows,)."""
+Baselines = Mapping[str, Array]
+_BATCH_ROWS = 16_000
+_MOST_THREADS = 4
 
 
-class Prediction(NamedTuple):
-    """Times are seconds from the first sample. What a model cannot say is "" or NaN.
+@dataclass(frozen=True)
+class Answers:
+    """One target's answers for its windows.
 
-    Fatigue is that of the latest long window that has ended, so it is missing at first, and again
-    after each gap.
+    Attributes:
+        status: Each window's `Status`.
+        values: As `Output.values`, with NaN where the status allows no answer.
     """
 
-    start: float
-    end: float
-    activity: str
-    confidence: float
-    fatigue: float
+    target: Target
+    windows: Windows
+    status: NDArray[np.int8]
+    values: Array
 
-    @classmethod
-    def of(cls, contract: Contract, start: float, answer: Array, fatigue: float) -> "Prediction":
-        """`answer` is that of the model's first task."""
-        end = start + contract.framing(contract.tasks[0])[0] / contract.rate
-        if not contract.classes:
-            return cls(start, end, "", np.nan, float(answer))
-        return cls(start, end, contract.classes[answer.argmax()], float(answer.max()), fatigue)
-
-
-def columns(contract: Contract) -> tuple[str, ...]:
-    return Prediction._fields[: 5 if contract.fatigue else 4]
+    def smoothed(self, rate: float) -> Self:
+        """Returns a copy whose class probabilities take the neighbouring windows into account."""
+        given, target = self.status < Status.not_worn, self.target
+        if not (isinstance(target, Classification) and given.any()):
+            return self
+        values, starts = self.values.copy(), self.windows.seconds(rate)[given]
+        values[given] = smoothed(values[given], starts, target.window / rate, target.hop / rate)
+        return replace(self, values=values)
 
 
-def answers(model: Predictor, task: TaskName, windows: Windows) -> Array:
-    batches = np.array_split(
-        np.arange(len(windows)), len(windows) * windows.length // _BATCH_ROWS + 1
-    )
-    return np.concatenate([model.answer(task, windows.rows(b)) for b in batches if len(b)])
+def answer_recording(
+    model: Predictor, target: Target, prepared: Prepared, baselines: Baselines
+) -> Answers:
+    """Answers every window of one recording that `target` frames."""
+    contract, windows = model.contract, Windows.cut(prepared, target.window, target.hop)
+    checks = SensorChecks(contract, windows)
+    status, values = np.zeros(len(windows), np.int8), no_answers(target, len(windows))
+
+    def answer(batch: Indices) -> None:
+        rows = windows.rows(batch)
+        checked, baseline = checks.status(batch, rows), baselines.get(target.name)
+        status[batch], values[batch] = answer_windows(model, target, rows, checked, baseline)
+
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
+        list(pool.map(answer, batches(windows)))
+    return Answers(target, windows, status, values)
 
 
-def predictions(model: Predictor, prepared: Prepared) -> Iterator[Prediction]:
-    contract = model.contract
-    windows = Windows.cut(prepared, *contract.framing(contract.tasks[0]))
-    if not len(windows):
-        return
-    fatigue = np.full(len(windows), np.nan)
-    if len(contract.tasks) > 1 and len(long := Windows.cut(prepared, *contract.framing("fatigue"))):
-        ends = long.first + long.length
-        latest = np.searchsorted(ends, windows.first + windows.length, "right") - 1
-        known = (latest >= 0) & (long.stretch[latest] == windows.stretch)
-        fatigue[known] = answers(model, "fatigue", long)[latest[known]]
-    starts, first = windows.seconds(contract.rate), answers(model, contract.tasks[0], windows)
-    for start, answer, score in zip(starts.tolist(), first, fatigue.tolist(), strict=True):
-        yield Prediction.of(contract, start, answer, score)
+def answer_windows(
+    model: Predictor, target: Target, rows: Array, status: NDArray[np.int8], baseline: Array | None
+) -> tuple[NDArray[np.int8], Array]:
+    """Asks the model about the windows whose sensors are sound. Returns the status and values."""
+    sound, values = status == Status.ok, no_answers(target, len(rows))
+    if sound.any():
+        values[sound], unfamiliarity, _ = model.answer(target.name, rows[sound], baseline)
+        if unfamiliarity is not None:
+            status = status.copy()
+            status[sound] = np.where(unfamiliarity > 1, Status.unfamiliar, Status.ok)
+    return status, values
 
 
-def write_csv(rows: Iterable[Prediction], contract: Contract, out: TextIO) -> None:
-    table, names = csv.writer(out, lineterminator="\n"), columns(contract)
-    table.writerow(names)
-    table.writerows(map(_cell, row[: len(names)]) for row in rows)
+def person_baselines(model: Predictor, recordings: Sequence[Prepared]) -> Baselines:
+    """Returns the baseline of each target that has one, from all of one person's recordings."""
+    baselines = {}
+    for target in (t for t in model.contract.targets if model.baseline_size(t.name)):
+        baselines[target.name] = np.zeros(model.baseline_size(target.name), np.float32)
+        for prepared in recordings:
+            windows = Windows.cut(prepared, target.window, target.hop)
+            checks = SensorChecks(model.contract, windows)
+            for batch in batches(windows):
+                sound = (rows := windows.rows(batch))[checks.status(batch, rows) == Status.ok]
+                baselines[target.name] += baseline_share(model, target, sound)
+    return baselines
 
 
-def _cell(value: float | str) -> float | str:
-    if isinstance(value, str):  # A spreadsheet would run a class name that starts like a formula.
-        return f"'{value}" if value.startswith(tuple("=+-@\t\r")) else value
-    if abs(value) < 0.1:  # Fatigue may be on a small scale.
-        return float(f"{value:.3g}")
-    return "" if np.isnan(value) else round(value, 3)
+def baseline_share(model: Predictor, target: Target, rows: Array) -> Array:
+    """Returns what these windows add to their person's baseline."""
+    terms = model.answer(target.name, rows).baseline_terms if len(rows) else None
+    if terms is None:
+        return np.zeros(model.baseline_size(target.name), np.float32)
+    return np.append(terms.sum(0), len(rows)).astype(np.float32)
+
+
+def no_answers(target: Target, count: int) -> Array:
+    shape = (count, target.outputs) if isinstance(target, Classification) else (count,)
+    return np.full(shape, np.nan, np.float32)
+
+
+def batches(windows: Windows, part: slice = slice(None)) -> Iterator[Indices]:
+    """Yields the windows' indices, as many at a time as stay in the processor's cache."""
+    size, (start, stop, _) = max(_BATCH_ROWS // windows.length, 1), part.indices(len(windows))
+    for first in range(start, stop, size):
+        yield np.arange(first, min(first + size, stop))
+
+
+def sensor_status(
+    contract: Contract, rows: Array, published: Mask, short: Mask
+) -> NDArray[np.int8]:
+    """Joins each window's own status with what the rules of `stillness` found around it."""
+    status, on_skin = judge(rows, contract.sensors, contract.rate)
+    unworn = np.where(published | (short & ~on_skin), Status.not_worn, Status.ok)
+    return np.maximum(status, unworn).astype(np.int8)
+
+
+class SensorChecks:
+    """Tells which windows of one recording are faulty or not worn."""
+
+    def __init__(self, contract: Contract, windows: Windows) -> None:
+        self._contract = contract
+        self._published, self._short, self._stuck = np.zeros((3, len(windows)), bool)
+        if axes := columns(contract.sensors).get("acc"):
+            self._published, self._short = motionless(windows, axes, contract.rate)
+        if stuck := windows.prepared.flags.get("stuck"):
+            middles = windows.first + windows.length // 2
+            begun = np.searchsorted(stuck.first, middles, "right")
+            self._stuck = begun > np.searchsorted(stuck.stop, middles, "right")
+
+    def status(self, batch: Indices, rows: Array) -> NDArray[np.int8]:
+        """`rows` are those of the windows at the indices `batch`."""
+        status = sensor_status(self._contract, rows, self._published[batch], self._short[batch])
+        status[self._stuck[batch]] = Status.faulty
+        return status

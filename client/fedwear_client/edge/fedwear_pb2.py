@@ -24,23 +24,31 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!fedwear_client/edge/fedwear.proto\x12\nfedwear.v1\"\x11\n\x0f\x44\x65scribeRequest\"%\n\x07\x43hannel\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04unit\x18\x02 \x01(\t\"\xd3\x01\n\x0b\x44\x65scription\x12%\n\x08\x63hannels\x18\x01 \x03(\x0b\x32\x13.fedwear.v1.Channel\x12\x0c\n\x04rate\x18\x02 \x01(\x01\x12\x16\n\x0ewindow_seconds\x18\x03 \x01(\x01\x12\x13\n\x0bhop_seconds\x18\x04 \x01(\x01\x12\x0f\n\x07\x63lasses\x18\x05 \x03(\t\x12#\n\x16\x66\x61tigue_window_seconds\x18\x06 \x01(\x01H\x00\x88\x01\x01\x12\x11\n\tsynthetic\x18\x07 \x01(\x08\x42\x19\n\x17_fatigue_window_seconds\"L\n\x07Samples\x12\r\n\x05times\x18\x01 \x03(\x01\x12\x0e\n\x06values\x18\x02 \x03(\x02\x12\x15\n\x08lateness\x18\x03 \x01(\x01H\x00\x88\x01\x01\x42\x0b\n\t_lateness\"\x96\x01\n\nPrediction\x12\r\n\x05start\x18\x01 \x01(\x01\x12\x0b\n\x03\x65nd\x18\x02 \x01(\x01\x12\x15\n\x08\x61\x63tivity\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\x17\n\nconfidence\x18\x04 \x01(\x01H\x01\x88\x01\x01\x12\x14\n\x07\x66\x61tigue\x18\x05 \x01(\x01H\x02\x88\x01\x01\x42\x0b\n\t_activityB\r\n\x0b_confidenceB\n\n\x08_fatigue2\x89\x01\n\tPredictor\x12@\n\x08\x44\x65scribe\x12\x1b.fedwear.v1.DescribeRequest\x1a\x17.fedwear.v1.Description\x12:\n\x07Predict\x12\x13.fedwear.v1.Samples\x1a\x16.fedwear.v1.Prediction(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!fedwear_client/edge/fedwear.proto\x12\nfedwear.v1\"\x11\n\x0f\x44\x65scribeRequest\"%\n\x07\x43hannel\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04unit\x18\x02 \x01(\t\"k\n\x06Target\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x16\n\x0ewindow_seconds\x18\x02 \x01(\x01\x12\x13\n\x0bhop_seconds\x18\x03 \x01(\x01\x12\x0f\n\x07\x63lasses\x18\x04 \x03(\t\x12\x15\n\rdisplay_names\x18\x05 \x03(\t\"\xf8\x01\n\x0b\x44\x65scription\x12%\n\x08\x63hannels\x18\x01 \x03(\x0b\x32\x13.fedwear.v1.Channel\x12\x0c\n\x04rate\x18\x02 \x01(\x01\x12\x16\n\x0ewindow_seconds\x18\x03 \x01(\x01\x12\x13\n\x0bhop_seconds\x18\x04 \x01(\x01\x12\x0f\n\x07\x63lasses\x18\x05 \x03(\t\x12#\n\x16\x66\x61tigue_window_seconds\x18\x06 \x01(\x01H\x00\x88\x01\x01\x12\x11\n\tsynthetic\x18\x07 \x01(\x08\x12#\n\x07targets\x18\x08 \x03(\x0b\x32\x12.fedwear.v1.TargetB\x19\n\x17_fatigue_window_seconds\"L\n\x07Samples\x12\r\n\x05times\x18\x01 \x03(\x01\x12\x0e\n\x06values\x18\x02 \x03(\x02\x12\x15\n\x08lateness\x18\x03 \x01(\x01H\x00\x88\x01\x01\x42\x0b\n\t_lateness\"l\n\x06\x41nswer\x12\x12\n\x05label\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x17\n\nconfidence\x18\x02 \x01(\x01H\x01\x88\x01\x01\x12\x12\n\x05value\x18\x03 \x01(\x01H\x02\x88\x01\x01\x42\x08\n\x06_labelB\r\n\x0b_confidenceB\x08\n\x06_value\"\xa0\x02\n\nPrediction\x12\r\n\x05start\x18\x01 \x01(\x01\x12\x0b\n\x03\x65nd\x18\x02 \x01(\x01\x12\x15\n\x08\x61\x63tivity\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\x17\n\nconfidence\x18\x04 \x01(\x01H\x01\x88\x01\x01\x12\x14\n\x07\x66\x61tigue\x18\x05 \x01(\x01H\x02\x88\x01\x01\x12\x0e\n\x06status\x18\x06 \x01(\t\x12\x34\n\x07\x61nswers\x18\x07 \x03(\x0b\x32#.fedwear.v1.Prediction.AnswersEntry\x1a\x42\n\x0c\x41nswersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12!\n\x05value\x18\x02 \x01(\x0b\x32\x12.fedwear.v1.Answer:\x02\x38\x01\x42\x0b\n\t_activityB\r\n\x0b_confidenceB\n\n\x08_fatigue2\x89\x01\n\tPredictor\x12@\n\x08\x44\x65scribe\x12\x1b.fedwear.v1.DescribeRequest\x1a\x17.fedwear.v1.Description\x12:\n\x07Predict\x12\x13.fedwear.v1.Samples\x1a\x16.fedwear.v1.Prediction(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'fedwear_client.edge.fedwear_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_PREDICTION_ANSWERSENTRY']._loaded_options = None
+  _globals['_PREDICTION_ANSWERSENTRY']._serialized_options = b'8\001'
   _globals['_DESCRIBEREQUEST']._serialized_start=49
   _globals['_DESCRIBEREQUEST']._serialized_end=66
   _globals['_CHANNEL']._serialized_start=68
   _globals['_CHANNEL']._serialized_end=105
-  _globals['_DESCRIPTION']._serialized_start=108
-  _globals['_DESCRIPTION']._serialized_end=319
-  _globals['_SAMPLES']._serialized_start=321
-  _globals['_SAMPLES']._serialized_end=397
-  _globals['_PREDICTION']._serialized_start=400
-  _globals['_PREDICTION']._serialized_end=550
-  _globals['_PREDICTOR']._serialized_start=553
-  _globals['_PREDICTOR']._serialized_end=690
+  _globals['_TARGET']._serialized_start=107
+  _globals['_TARGET']._serialized_end=214
+  _globals['_DESCRIPTION']._serialized_start=217
+  _globals['_DESCRIPTION']._serialized_end=465
+  _globals['_SAMPLES']._serialized_start=467
+  _globals['_SAMPLES']._serialized_end=543
+  _globals['_ANSWER']._serialized_start=545
+  _globals['_ANSWER']._serialized_end=653
+  _globals['_PREDICTION']._serialized_start=656
+  _globals['_PREDICTION']._serialized_end=944
+  _globals['_PREDICTION_ANSWERSENTRY']._serialized_start=838
+  _globals['_PREDICTION_ANSWERSENTRY']._serialized_end=904
+  _globals['_PREDICTOR']._serialized_start=947
+  _globals['_PREDICTOR']._serialized_end=1084
 # @@protoc_insertion_point(module_scope)

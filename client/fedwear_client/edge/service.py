@@ -16,8 +16,9 @@ from google.protobuf.message import DecodeError
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 from fedwear_client.edge import fedwear_pb2 as wire
-from fedwear_client.edge.answers import Prediction
 from fedwear_client.edge.bundle import Bundle
+from fedwear_client.edge.messages import description_message, prediction_message
+from fedwear_client.edge.predictions import Prediction, leading_target
 from fedwear_client.edge.streaming import USUAL_LATENESS, StreamingPredictor
 from fedwear_common.errors import InputError
 
@@ -25,19 +26,20 @@ SERVICE = wire.DESCRIPTOR.services_by_name["Predictor"].full_name
 MAX_MESSAGE_BYTES = 1 << 18
 SHORTEST_TOKEN = 16
 _GRACE_SECONDS = 2
+_IDLE_PERIODS = 5  # How many a stream may go on sending without completing a window.
 
 Context = grpc.aio.ServicerContext[Any, Any]
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Limits:
+class StreamLimits:
     streams: int
     idle_seconds: float
 
 
 @dataclass(frozen=True)
-class Door:
+class Endpoint:
     """Where the service listens, and whom it lets in."""
 
     host: str
@@ -95,25 +97,13 @@ class Door:
 class _Service:
     """All streams share one thread, and take turns after each window or slice of samples."""
 
-    def __init__(self, bundle: Bundle, token: str | None, limits: Limits) -> None:
+    def __init__(self, bundle: Bundle, token: str | None, limits: StreamLimits) -> None:
         self._bundle, self._token, self._limits = bundle, token, limits
         self._streams = 0
 
     async def describe(self, _: bytes, context: Context) -> bytes:
         await self._admit(context)
-        contract, channels = self._bundle.contract, self._bundle.manifest.channels
-        length, hop = contract.framing(contract.tasks[0])
-        return wire.Description(
-            channels=[wire.Channel(name=name, unit=unit) for name, unit in channels.items()],
-            rate=contract.rate,
-            window_seconds=length / contract.rate,
-            hop_seconds=hop / contract.rate,
-            classes=contract.classes,
-            fatigue_window_seconds=contract.fatigue.window / contract.rate
-            if contract.fatigue
-            else None,
-            synthetic=self._bundle.synthetic,
-        ).SerializeToString()
+        return description_message(self._bundle.manifest).SerializeToString()
 
     async def predict(self, _: object, context: Context) -> None:
         await self._admit(context)
@@ -128,33 +118,45 @@ class _Service:
         except InputError as error:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
         except TimeoutError:
-            idle = f"the stream stalled for {self._limits.idle_seconds:g} s. Open a new one."
+            idle = (
+                f"the stream stalled for {self._limits.idle_seconds:g} s or more. Open a new one."
+            )
             await self._promptly(context.abort(grpc.StatusCode.DEADLINE_EXCEEDED, idle))
         finally:
             self._streams -= 1
 
     async def _converse(self, context: Context) -> None:
+        """Only new samples and finished windows keep a stream's slot. Mere messages do not."""
+        contract, idle = self._bundle.contract, self._limits.idle_seconds
         predictor, width = None, len(self._bundle.manifest.channels)
-        while isinstance(message := await self._promptly(context.read()), bytes):
+        leading, now = leading_target(contract), asyncio.get_running_loop().time
+        patience = _IDLE_PERIODS * idle + (leading.window + leading.hop) / contract.rate
+        sampled = answered = now()
+        while True:
+            async with asyncio.timeout_at(deadline := min(sampled + idle, answered + patience)):
+                message = await context.read()
+            if not isinstance(message, bytes):
+                break
+            if now() > deadline:  # A read that never has to wait never times out.
+                raise TimeoutError
             samples = wire.Samples.FromString(message)
             if predictor is None:
                 lateness = samples.lateness if samples.HasField("lateness") else USUAL_LATENESS
                 predictor = StreamingPredictor(self._bundle, lateness)
-            values = np.array(samples.values, np.float32)
+            values, latest = np.array(samples.values, np.float32), predictor.latest
             rows = values if len(values) % width else values.reshape(-1, width)
             for predictions in predictor.push_slowly(samples.times, rows):
                 await self._send(context, predictions)
                 await asyncio.sleep(0)
+                answered = now() if predictions else answered
+            if predictor.latest > latest and np.isfinite(values).any():
+                sampled = now()
         await self._send(context, predictor.close() if predictor else [])
 
     async def _send(self, context: Context, predictions: list[Prediction]) -> None:
         for prediction in predictions:
-            known: dict[str, Any] = {
-                name: value
-                for name, value in prediction._asdict().items()
-                if (value if isinstance(value, str) else not np.isnan(value))
-            }
-            await self._promptly(context.write(wire.Prediction(**known).SerializeToString()))
+            message = prediction_message(self._bundle.contract, prediction)
+            await self._promptly(context.write(message.SerializeToString()))
 
     async def _promptly(self, step: Awaitable[T]) -> T:
         async with asyncio.timeout(self._limits.idle_seconds):
@@ -170,7 +172,7 @@ class _Service:
 
 
 @asynccontextmanager
-async def serving(bundle: Bundle, door: Door, limits: Limits) -> AsyncIterator[str]:
+async def serving(bundle: Bundle, endpoint: Endpoint, limits: StreamLimits) -> AsyncIterator[str]:
     """Yields the address at which it listens."""
     server = grpc.aio.server(
         options={
@@ -180,7 +182,7 @@ async def serving(bundle: Bundle, door: Door, limits: Limits) -> AsyncIterator[s
             "grpc.so_reuseport": 0,  # Otherwise a second server would silently share the port.
         }.items(),  # type: ignore[arg-type]
     )
-    service, checks = _Service(bundle, door.token, limits), health.aio.HealthServicer()
+    service, checks = _Service(bundle, endpoint.token, limits), health.aio.HealthServicer()
     handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
         "Describe": grpc.unary_unary_rpc_method_handler(service.describe),
         "Predict": grpc.stream_stream_rpc_method_handler(service.predict),
@@ -188,7 +190,7 @@ async def serving(bundle: Bundle, door: Door, limits: Limits) -> AsyncIterator[s
     server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE, handlers)])
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
     await checks.set(SERVICE, health_pb2.HealthCheckResponse.SERVING)
-    address = door.open(server)
+    address = endpoint.open(server)
     await server.start()
     try:
         yield address

@@ -4,15 +4,20 @@ Stretches and rows come from the code that prepares a file, applied to the lates
 is answered once no later sample can change it, so chunk sizes decide nothing but the delay.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
-from fedwear_client.edge.answers import Array, Prediction, Predictor
+from fedwear_client.edge.answers import answer_windows, baseline_share, no_answers, sensor_status
 from fedwear_client.edge.pace import Pace
+from fedwear_client.edge.predictions import Prediction, answer_columns, leading_target
+from fedwear_client.edge.predictor import Array, Predictor
 from fedwear_client.edge.ring import Recent, Ring
+from fedwear_client.edge.status import Status
+from fedwear_client.edge.stillness import StillnessMonitor
 from fedwear_client.recordings import alignment
 from fedwear_client.recordings.alignment import RAGGED_SECONDS, Stretch
 from fedwear_client.recordings.cells import Floats
@@ -23,8 +28,8 @@ from fedwear_client.recordings.resampling import denoise, reach, resample
 from fedwear_client.recordings.stream import LONGEST_OPENING, Values, opening_end
 from fedwear_client.recordings.units import require_gravity
 from fedwear_common.errors import InputError
-from fedwear_common.settings.schema import TaskName
 from fedwear_common.signals.sensors import SensorName, channel_count, columns
+from fedwear_common.targets.kinds import Target
 
 USUAL_LATENESS, MAX_LATENESS = 0.25, 10.0  # Seconds.
 MAX_ROWS_A_SECOND = 2000
@@ -35,13 +40,18 @@ _PATIENCE = 0.1 * SECOND  # Between looks at a window that waits for a slow sens
 
 @dataclass
 class _Progress:
-    """In one stretch: the windows answered, where they stop, and the latest long window."""
+    """How far the answers have come in one stretch.
+
+    Attributes:
+        answered: The number of rows given, of which the last ends at row `stop`.
+        latest: For each target, the row at which its latest answered window starts, and its values.
+    """
 
     first: int
+    stillness: StillnessMonitor
     answered: int = 0
     stop: int = 0
-    long: int = -1
-    fatigue: float = np.nan
+    latest: dict[str, tuple[int, Array]] = field(default_factory=dict)
 
 
 class StreamingPredictor:
@@ -59,14 +69,21 @@ class StreamingPredictor:
         contract = model.contract
         self._ring = Ring(channel_count(contract.sensors))
         self._row = SECOND / contract.rate
-        self._length, self._hop = contract.framing(contract.tasks[0])
+        self._leading = leading_target(contract)
+        self._length, self._hop = self._leading.window, self._leading.hop
         self._reach = reach(contract.rate, contract.sensors) + 1
         self._paces: dict[SensorName, Pace] = {}
         longest = self._memory(LONGEST_OPENING) + self._lateness
         self._most_rows = MAX_ROWS_A_SECOND * longest / SECOND
+        self._baselines: dict[str, Array] = {}
         self._origin: float | None = None
         self._progress: _Progress | None = None
         self._latest = self._due = self._done = -np.inf
+
+    @property
+    def latest(self) -> float:
+        """The time of the newest sample so far, in seconds on the sender's clock."""
+        return float(self._latest / SECOND)
 
     def push(self, times: ArrayLike, values: ArrayLike) -> list[Prediction]:
         """The predictions that these samples complete.
@@ -132,8 +149,8 @@ class StreamingPredictor:
 
     def _memory(self, gap: float) -> float:
         """Microseconds: the longest window, and all that can affect it or hold it up."""
-        longest = max(self._contract.framing(task)[0] for task in self._contract.tasks)
-        rows = longest + self._length + 2 * self._reach
+        longest = max(target.window for target in self._contract.targets)
+        rows = longest + max(self._length, self._hop) + 2 * self._reach
         return rows * self._row + 2 * (RAGGED_SECONDS * SECOND + gap)
 
     def _advance(self, final: float) -> Iterator[Prediction]:
@@ -196,41 +213,69 @@ class StreamingPredictor:
                 continue
             # The buffer may have lost the start of the stretch that is under way.
             if not progress or found.first >= progress.stop:
-                progress = _Progress(found.first)
+                progress = _Progress(found.first, StillnessMonitor(contract.rate))
             stretch = replace(found, first=progress.first)
             while (first := stretch.first + progress.answered * self._hop) + length <= stretch.stop:
                 # Whether a stretch lasts long enough to count must be known too.
                 if max(first + length, stretch.first + ragged) + self._reach > known:
                     break
-                progress.answered, progress.stop = progress.answered + 1, first + length
                 self._progress = progress
-                if len(contract.tasks) > 1:
-                    size = contract.framing("fatigue")[0]
-                    if (long := (first + length - stretch.first) // size - 1) > progress.long:
-                        row = stretch.first + long * size
-                        score = self._ask("fatigue", series, origin, stretch, row)
-                        progress.long, progress.fatigue = long, float(score)
-                answer = self._ask(contract.tasks[0], series, origin, stretch, first)
-                start = stretch.first / contract.rate + (first - stretch.first) / contract.rate
-                yield Prediction.of(contract, start, answer, progress.fatigue)
+                yield self._predict(partial(self._window, series, origin, stretch), progress, first)
             if stretch.stop + self._reach + ragged > known:
                 upcoming = min(upcoming, first + length)
         self._done = known - self._reach - ragged - 1
         self._due = max(self._due, origin + upcoming * self._row)
 
+    def _predict(
+        self, cut: Callable[[int, int], Array], progress: _Progress, first: int
+    ) -> Prediction:
+        """Answers the window that starts at row `first`. `cut` gives the rows in a range."""
+        contract, stop = self._contract, first + self._length
+        window, rules = cut(first, stop), (False, False)
+        if axes := columns(contract.sensors).get("acc"):
+            fresh = window[0, max(progress.stop - first, 0) :, axes]
+            rules = progress.stillness.add(fresh)
+        progress.answered, progress.stop = progress.answered + 1, stop
+        published, short = np.array(rules)[:, None]
+        status = sensor_status(contract, window, published, short)
+        status, leading = self._ask(self._leading, window, status)
+        values = {self._leading.name: leading}
+        for target in (t for t in contract.targets if t.name != self._leading.name):
+            start = stop - target.window - (stop - target.window - progress.first) % target.hop
+            known, own = progress.latest.get(target.name, (-1, no_answers(target, 1)))
+            if start >= progress.first and start > known:
+                rows = cut(start, start + target.window)
+                checked = sensor_status(contract, rows, published, short)
+                own = self._ask(target, rows, checked)[1]
+                progress.latest[target.name] = start, own
+            values[target.name] = own
+        seconds = progress.first / contract.rate + (first - progress.first) / contract.rate
+        row = answer_columns(contract, np.array([seconds]), values, status)
+        return Prediction({name: column.item() for name, column in row.items()})
+
     def _ask(
+        self, target: Target, rows: Array, status: NDArray[np.int8]
+    ) -> tuple[NDArray[np.int8], Array]:
+        """A stream knows its wearer's baseline only from the windows so far, this one included."""
+        if self._model.baseline_size(target.name):
+            share = baseline_share(self._model, target, rows[status == Status.ok])
+            self._baselines[target.name] = self._baselines.get(target.name, 0) + share
+        return answer_windows(self._model, target, rows, status, self._baselines.get(target.name))
+
+    def _window(
         self,
-        task: TaskName,
         series: dict[SensorName, Recent],
         origin: float,
         stretch: Stretch,
         first: int,
+        stop: int,
     ) -> Array:
-        contract, stop = self._contract, first + self._contract.framing(task)[0]
+        """Returns (1, rows, channels), resampled and filtered as a file's are."""
+        contract = self._contract
         wide = stretch.around(origin, contract.rate, first, stop, self._reach)
         window = np.full((1, stop - first, channel_count(contract.sensors)), np.nan, np.float32)
         for sensor in stretch.sensors:
             signal = denoise(sensor, resample(series[sensor], wide), contract.rate)[:, 0]
             rows = signal[:, first - wide.first : stop - wide.first]
             window[0, :, columns(contract.sensors)[sensor]] = rows.T
-        return np.asarray(self._model.answer(task, window)[0])
+        return window

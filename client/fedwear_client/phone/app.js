@@ -1,144 +1,157 @@
-import * as ort from "./ort.js";
+// The live part of the page: it follows the sensors and shows the model's answers.
+import { $, duration, element, notify, timeOfDay } from "./dom.js";
+import { Model } from "./model.js";
+import { read, refusal } from "./motion.js";
+import * as recorder from "./recorder.js";
 import settings from "./settings.js";
-import { permit, read } from "./motion.js";
-import { MAX_ROWS, Recording, isUsable } from "./recording.js";
+import { keepCurrent } from "./update.js";
 import { Windows } from "./windows.js";
 
-const PLOT_SECONDS = 8, PLOT_G = 2.5, HISTORY = 6, SILENCE_MS = 3000;
-const $ = (id) => document.getElementById(id);
-const element = (tag, text) => Object.assign(document.createElement(tag), { textContent: text });
-const clock = (s) => `${Math.floor(s / 60)}:${String(Math.floor(s % 60)).padStart(2, "0")}`;
-const say = (text) => ($("notice").textContent = text);
+const PLOT_SECONDS = 8, PLOT_G = 2.5, HISTORY = 6, SILENCE_MS = 2000;
+const UNANSWERED = {
+  not_worn: ["Not worn", "The phone lies too still to be on a body."],
+  faulty: ["Sensor fault", "The sensors report impossible values. Reload the page, or restart the phone."],
+};
 const foreign = settings.sensors.filter((sensor) => sensor !== "acc" && sensor !== "gyro");
+const leading = settings.heads.find((head) => head.leading);
 
-const sessions = new Map();
-let windows = null, trace = [], fatigue = null, wakeLock = null;
-let recording = new Recording(), label = null, unsaved = false;
-let queue = load().catch(fail); // Windows are answered one at a time, in order.
+let model = null, live = null, wakeLock = null;
+let queue = load(); // Windows are answered one at a time, in order.
 
-function fail(error) {
-  say(error.message);
+function headline(answer, detail = "") {
+  $("answer").textContent = answer;
+  $("detail").textContent = detail;
 }
 
 async function load() {
+  await keepCurrent();
   if (foreign.length) {
-    $("activity").textContent = "Recording only";
-    $("detail").textContent = `This model needs ${foreign.join(", ")}, which a phone lacks. Train one with --sensors acc,gyro.`;
-    return;
+    return headline("Recording only", `This model needs ${foreign.join(", ")}, which a phone lacks. Train one with --sensors acc,gyro.`);
   }
-  ort.env.wasm.numThreads = 1;
-  ort.env.wasm.wasmPaths = { wasm: new URL("ort.wasm", import.meta.url).href };
-  for (const head of settings.heads) sessions.set(head, await ort.InferenceSession.create(head.file));
-  if (!windows) $("activity").textContent = "Ready";
+  try {
+    model = await Model.load();
+    headline(live ? "Listening…" : "Ready");
+  } catch (error) {
+    failModel(error, "The model failed to load. Check the connection and reload the page. Recording still works.");
+  }
 }
 
-async function answer({ head, first, start, end, data }) {
-  const input = new ort.Tensor("float32", data, [1, head.length, data.length / head.length]);
-  const output = (await sessions.get(head).run({ window: input }))[head.task].data;
-  if (head.task === "fatigue") fatigue = { value: output[0], end };
-  if (head !== settings.heads[0]) return;
-  if (first && fatigue?.end <= start) fatigue = null;
-  const best = output.indexOf(Math.max(...output));
-  const activity = settings.classes[best] ?? "";
-  const prediction = { start, end, activity, confidence: activity ? output[best] : null, fatigue: fatigue?.value ?? null };
-  show(prediction);
-  dispatchEvent(new CustomEvent("prediction", { detail: prediction }));
+function failModel(error, text) {
+  console.error(error);
+  model = null;
+  headline("Recording only");
+  notify("model", text);
 }
 
-function show({ end, activity, confidence, fatigue }) {
-  const parts = [];
-  if (activity) parts.push(`${Math.round(100 * confidence)}% confidence`);
-  if (fatigue !== null) parts.push(`fatigue ${fatigue.toPrecision(2)}`);
-  $("activity").textContent = activity || "Fatigue";
-  $("detail").textContent = parts.join(" · ");
-  if (activity && $("history").firstChild?.dataset.activity !== activity) {
-    const item = element("li", `${clock(end)} ${activity}`);
-    item.dataset.activity = activity;
+function enqueue(windows, session) {
+  for (const window of windows) {
+    queue = queue.then(async () => {
+      const row = await model?.predict(window);
+      if (!row) return;
+      if (session === live && !live.silent) show(row);
+      dispatchEvent(new CustomEvent("prediction", { detail: row }));
+    }).catch((error) => failModel(error, "The model stopped working. Reload the page. Recording still works."));
+  }
+}
+
+function describe(head, row) {
+  const value = row[head.name];
+  if (head.classes.length) return head.display[head.classes.indexOf(value)];
+  return value === null ? undefined : String(Number(value.toPrecision(3)));
+}
+
+function show(row) {
+  const named = (head) => `${head.name} ${describe(head, row)}`, classifies = leading.classes.length > 0;
+  const parts = settings.heads.filter((head) => head !== leading && describe(head, row)).map(named);
+  let answer = classifies ? describe(leading, row) : named(leading);
+  if (row.status === "unfamiliar") {
+    parts.unshift(`best guess: ${answer}`, "is the phone in the right place?");
+    answer = "Unfamiliar";
+  } else if (classifies) parts.unshift(`${Math.round(100 * row[leading.confidence])}% confidence`);
+  headline(...(UNANSWERED[row.status] ?? [answer, parts.join(" · ")]));
+  const text = $("answer").textContent;
+  if (classifies && $("history").firstChild?.dataset.answer !== text) {
+    const item = element("li", `${duration(row.end)} ${text}`);
+    item.dataset.answer = text;
     $("history").prepend(item);
     $("history").children[HISTORY]?.remove();
   }
 }
 
-function enqueue(ready) {
-  for (const window of ready) queue = queue.then(() => sessions.size && answer(window)).catch(fail);
-}
-
 function onMotion(event) {
-  const sample = read(event);
+  const sample = read(event), { trace, windows } = live, last = trace.at(-1);
   if (!sample.acc) return;
+  live.heard = performance.now();
+  if (live.silent || !last) setSilent(false);
+  if (last && sample.seconds - last.seconds > Math.max(settings.gapSeconds, 1)) {
+    live.missed += sample.seconds - last.seconds;
+    notify("missed", `The sensors stopped at ${timeOfDay(last.unix)}, and ${duration(live.missed)} has been missed in all. Keep the screen on and this page in front.`);
+  }
   trace.push(sample);
   while (trace[0].seconds < sample.seconds - PLOT_SECONDS) trace.shift();
-  if (label !== null) {
-    recording.add(sample, label);
-    unsaved = true;
-    if (recording.rows.length >= MAX_ROWS) setLabel(null);
-  }
+  recorder.add(sample);
   if (foreign.length) return;
-  if (settings.sensors.some((sensor) => !sample[sensor])) return;
-  enqueue(windows.push(sample.seconds, settings.sensors.flatMap((sensor) => sample[sensor])));
-  if (windows.tooSlow) {
-    say(`The sensor runs at ${windows.rate.toFixed(0)} Hz, and the model needs ${settings.lowestRate}. Switch power saving off, and start again.`);
+  if (settings.sensors.some((sensor) => !sample[sensor])) {
+    if (sample.seconds - trace[0].seconds > 3 && !trace.some(({ gyro }) => gyro)) {
+      notify("gyroscope", "The model needs a gyroscope, and this phone reports none. It can still record.");
+    }
+    return;
   }
+  notify("gyroscope", "");
+  enqueue(windows.push(sample.seconds, settings.sensors.flatMap((sensor) => sample[sensor])), live);
+  if (windows.rate === null) return;
+  notify("rate", windows.tooSlow && `The sensor runs at ${windows.rate.toFixed(0)} Hz, and the model needs ${settings.lowestRate}. Switch power saving off, and start again.`);
 }
 
+function setSilent(silent) {
+  live.silent = silent;
+  $("live").classList.toggle("silent", silent);
+  if (model) headline(silent ? "No signal" : "Listening…");
+  notify("silence", silent && (live.trace.length
+    ? "The sensors have stopped, so nothing is being measured or recorded. Keep the screen on and this page in front."
+    : "No motion events arrive. Open the page on a phone, and allow its motion sensors."));
+}
+
+// Resolves to whether the sensors may be used.
 async function start() {
-  if (windows) return;
-  await permit();
-  const own = (windows = new Windows(settings));
-  [trace, fatigue] = [[], null];
+  const refused = live ? "" : await refusal();
+  notify("permission", refused);
+  if (refused || live) return !refused;
+  const watch = setInterval(() => performance.now() - live.heard > SILENCE_MS && !live.silent && setSilent(true), 250);
+  live = { windows: new Windows(settings), trace: [], heard: performance.now(), silent: false, missed: 0, watch };
   addEventListener("devicemotion", onMotion);
   $("history").replaceChildren();
   $("start").textContent = "Stop";
-  say("");
-  if (!foreign.length) {
-    const seconds = Math.max(settings.heads[0].length / settings.rate, settings.openingSeconds);
-    $("activity").textContent = "Listening…";
-    $("detail").textContent = `The first answer takes about ${Math.ceil(seconds)} s.`;
-  }
-  setTimeout(() => {
-    if (windows !== own) return;
-    if (!trace.length) say("No motion events arrive. Open the page on a phone, and allow its motion sensors.");
-    else if (!foreign.length && settings.sensors.includes("gyro") && !trace.at(-1).gyro) {
-      say("The model needs a gyroscope, and this phone reports none. It can still record.");
-    }
-  }, SILENCE_MS);
+  notify("missed", "");
+  const seconds = Math.max(leading.length / settings.rate, settings.openingSeconds);
+  if (model) headline("Listening…", `The first answer takes about ${Math.ceil(seconds)} s.`);
   keepAwake();
-  requestAnimationFrame(draw);
+  draw(live);
+  return true;
 }
 
 function stop() {
   removeEventListener("devicemotion", onMotion);
-  enqueue(windows.close());
-  windows = null;
+  clearInterval(live.watch);
+  enqueue(live.windows.close(), live);
+  if (live.trace.length) notify("silence", "");
+  live = null;
   wakeLock?.release();
-  setLabel(null);
+  recorder.pause();
+  if (model) headline("Stopped");
   $("start").textContent = "Start";
 }
 
-// Browsers stop the sensors when the screen goes off.
-function keepAwake() {
-  if (!windows || document.hidden) return;
-  navigator.wakeLock?.request("screen").then((lock) => (wakeLock = lock), () => {});
+// Browsers stop the sensors when the screen goes off, and drop the lock when the page is hidden.
+async function keepAwake() {
+  if (!live || document.hidden) return;
+  wakeLock = await navigator.wakeLock?.request("screen").catch(() => null);
+  notify("screen", !wakeLock && "This browser will not keep the screen on, and the sensors stop when it locks. Switch off auto-lock in the phone's settings.");
 }
 
-function setLabel(text) {
-  const full = recording.rows.length >= MAX_ROWS;
-  if (full) say("The recording is full. Save it, then discard it.");
-  label = full ? null : text;
-  $("record").textContent = label === null ? "Record" : "Pause";
-  $("record").classList.toggle("live", label !== null);
-  $("label").disabled = label !== null;
-  tally();
-}
-
-function tally() {
-  const totals = [...recording.seconds].map(([name, seconds]) => `${name} ${clock(seconds)}`);
-  $("recorded").textContent = totals.join(" · ") || "Nothing recorded yet.";
-  $("save").disabled = $("discard").disabled = !recording.rows.length || label !== null;
-}
-
-function draw() {
-  const canvas = $("signal"), pen = canvas.getContext("2d");
+function draw(session) {
+  if (session !== live) return;
+  const canvas = $("signal"), pen = canvas.getContext("2d"), { trace } = session;
   const width = (canvas.width = canvas.clientWidth * devicePixelRatio);
   const height = (canvas.height = canvas.clientHeight * devicePixelRatio);
   pen.lineWidth = 1.5 * devicePixelRatio;
@@ -151,34 +164,14 @@ function draw() {
     }
     pen.stroke();
   });
-  tally();
-  if (windows) requestAnimationFrame(draw);
+  requestAnimationFrame(() => draw(session));
 }
 
-$("start").onclick = () => (windows ? stop() : start().catch(fail));
-$("record").onclick = () => {
-  const text = $("label").value.trim();
-  if (label !== null) return setLabel(null);
-  if (!isUsable(text)) return say("Name the activity first. A name cannot start with = + - or @.");
-  say("");
-  start().then(() => setLabel(text), fail);
-};
-$("save").onclick = () => {
-  const file = recording.file();
-  const link = Object.assign(element("a", ""), { href: URL.createObjectURL(file), download: file.name });
-  link.click();
-  setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
-  unsaved = false;
-};
-$("discard").onclick = () => {
-  if (unsaved && !confirm("Discard the recording without saving it?")) return;
-  [recording, unsaved] = [new Recording(), false];
-  say("");
-  tally();
-};
-$("classes").append(...settings.classes.map((name) => new Option(name)));
+$("start").onclick = () => (live ? stop() : start());
+$("carry").textContent = settings.placement
+  ? `Carry the phone ${settings.placement}.`
+  : "Carry the phone where the study's participants did. Ask the study's team where that is.";
 $("synthetic").hidden = !settings.synthetic;
+$("declarations").append(...settings.declarations.map((sentence) => element("p", sentence)));
 document.addEventListener("visibilitychange", keepAwake);
-addEventListener("beforeunload", (event) => unsaved && event.preventDefault());
-navigator.serviceWorker?.register("offline.js").catch(() => {}); // The footer then promises nothing.
-navigator.serviceWorker?.ready.then(() => ($("offline").hidden = false));
+recorder.setUp(start);

@@ -5,23 +5,33 @@ const G = 9.80665;
 const apple = /iPhone|iPad|iPod/.test(navigator.userAgent) ||
   (/Macintosh/.test(navigator.userAgent) && navigator.maxTouchPoints > 1);
 
-// iOS asks its user, and only from inside a tap.
-export async function permit() {
+// Returns why the sensors cannot be used, or "". iOS asks its user, and only from inside a tap.
+export async function refusal() {
   if (!window.DeviceMotionEvent) {
-    throw new Error("This browser offers no motion sensors here. Open the page on a phone, over HTTPS.");
+    return "This browser offers no motion sensors here. Open the page on a phone, over HTTPS.";
   }
-  if (((await DeviceMotionEvent.requestPermission?.()) ?? "granted") !== "granted") {
-    throw new Error("Motion access was refused. Close the browser, open the page again and allow it.");
-  }
+  const answer = await DeviceMotionEvent.requestPermission?.().catch(() => "denied");
+  if ((answer ?? "granted") === "granted") return "";
+  return "Motion access was refused. Close the browser, open the page again and allow it.";
 }
 
-// {seconds, acc, gyro}. A sensor that the event lacks is null.
+// The events' clock may stand still while the phone sleeps, which would hide the gap.
+const wallOffset = () => (Date.now() - performance.now()) / 1000;
+let offset = wallOffset(), slept = 0, epoch = null;
+
+// Returns {seconds, unix, acc, gyro}. A sensor that the event lacks is null.
 export function read(event) {
   const scaled = (values, scale) => (values.every(Number.isFinite) ? values.map((v) => v * scale) : null);
   const { x, y, z } = event.accelerationIncludingGravity ?? {};
   const { alpha, beta, gamma } = event.rotationRate ?? {};
+  const jump = wallOffset() - offset;
+  if (jump > 1) slept += jump;
+  offset += jump;
+  const seconds = event.timeStamp / 1000 + slept;
+  epoch ??= Date.now() / 1000 - seconds;
   return {
-    seconds: event.timeStamp / 1000,
+    seconds,
+    unix: epoch + seconds,
     acc: scaled([x, y, z], (apple ? 1 : -1) / G),
     gyro: scaled([alpha, beta, gamma], Math.PI / 180),
   };

@@ -3,7 +3,12 @@ const PREFIX = `fedwear ${registration.scope} `;
 
 async function store() {
   const cache = await caches.open(PREFIX + VERSION);
-  await cache.addAll(FILES.map((name) => new Request(name, { cache: "no-cache" })));
+  await Promise.all(FILES.map(async (name) => {
+    const response = await fetch(name, { cache: "reload" });
+    if (!response.ok) throw new Error(`${name}: ${response.status}`);
+    // A copy forgets any redirect, and a browser refuses a redirected answer to a navigation.
+    await cache.put(name, new Response(await response.blob(), { headers: response.headers }));
+  }));
   await skipWaiting();
 }
 
@@ -14,7 +19,8 @@ async function dropOlder() {
 }
 
 async function answer(request) {
-  const stored = await caches.match(request, { cacheName: PREFIX + VERSION, ignoreSearch: true });
+  const name = request.url.split(/[?#]/)[0] === registration.scope ? "index.html" : request;
+  const stored = await caches.match(name, { cacheName: PREFIX + VERSION, ignoreSearch: true });
   return stored ?? fetch(request);
 }
 

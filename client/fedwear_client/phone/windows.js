@@ -43,7 +43,7 @@ export class Windows {
   }
 
   // Returns the windows that a sample completes, in the order of their ends, each as
-  // {head, first, start, data}. `first` is true for the first of a stretch.
+  // {head, stretch, start, end, data}. Windows of one stretch share the object `stretch`.
   push(seconds, values) {
     const sample = { time: Math.round(seconds * SECOND), values, count: 1 };
     if (this.rate !== null) return this.tooSlow ? [] : this.#add(sample);
@@ -83,6 +83,7 @@ export class Windows {
     if (this.#samples.length === 2) {
       this.#origin ??= last.time;
       this.first = Math.ceil(this.#row(last.time) - 1e-4);
+      this.stretch = {};
       this.next = this.settings.heads.map(() => this.first);
     }
     return this.#cut(this.#row(last.time) - aliasRows - 1, Infinity);
@@ -96,12 +97,12 @@ export class Windows {
       for (; this.next[h] + head.length <= known; this.next[h] += head.hop) {
         const row = this.next[h];
         const data = this.#resample(row, head.length, stop);
-        windows.push({ head, first: row === this.first, start: row / rate, end: (row + head.length) / rate, data });
+        windows.push({ head, stretch: this.stretch, start: row / rate, end: (row + head.length) / rate, data });
       }
     });
     const needed = Math.min(...this.next) - aliasRows - 1;
     while (this.#samples.length > 3 && this.#row(this.#samples[1].time) < needed) this.#samples.shift();
-    return windows.sort((a, b) => a.end - b.end || b.head.length - a.head.length);
+    return windows.sort((a, b) => a.end - b.end || a.head.leading - b.head.leading);
   }
 
   // resampling.resample: interpolate at a multiple of the rate, low-pass, and thin.
