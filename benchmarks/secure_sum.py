@@ -4,6 +4,9 @@ Both run in this process, all devices and the server, without training or transp
 its own workflow and client mod with every device as a neighbour, and with the same threshold.
 
     python benchmarks/secure_sum.py [--devices 19] [--length 100000] [--dropouts 0] [--no-flower]
+
+`--helper` times the sum with a helper in place of the one among peers. The last line is what the
+noise of a private round adds: drawing it on every device, and taking out the surplus.
 """
 
 import argparse
@@ -19,13 +22,18 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from fedwear_common.privacy.mechanism import Mechanism, Noise
 from fedwear_common.protocol.secure_aggregation.coordinator import Coordinator, ExchangeResult
+from fedwear_common.protocol.secure_aggregation.helper import HelperAnswer, HelperQuery
 from fedwear_common.protocol.secure_aggregation.masker import Masker
+from fedwear_common.protocol.secure_aggregation.masks import apply_masks
 from fedwear_common.protocol.secure_aggregation.roster import (
     new_identity,
     public_identity,
     threshold,
 )
+from fedwear_common.protocol.secure_aggregation.sealing import RoundTerms, seal_mask
+from fedwear_server.aggregation.helper_sum import local_helper
 
 Values = NDArray[np.float32]
 Round = Callable[[], NDArray[Any]]
@@ -34,7 +42,7 @@ Round = Callable[[], NDArray[Any]]
 SCALE = 2.0**32
 
 
-def fedwear_round(values: Values, dropouts: int) -> Round:
+def peers_round(values: Values, dropouts: int) -> Round:
     identities = {str(index): new_identity() for index in range(len(values))}
     roster = {subject: public_identity(identity) for subject, identity in identities.items()}
     cohort, digest = list(roster), bytes(32)
@@ -60,6 +68,45 @@ def fedwear_round(values: Values, dropouts: int) -> Round:
         return summed.total.view(np.int64) / SCALE / len(summed.survivors)
 
     return run
+
+
+def helper_round(values: Values, dropouts: int) -> Round:
+    identities = {str(index): new_identity() for index in range(len(values))}
+    roster = {subject: public_identity(identity) for subject, identity in identities.items()}
+    helper, helper_key = local_helper(roster)
+    present = list(roster)[dropouts:]
+
+    def run() -> NDArray[Any]:
+        terms = RoundTerms(
+            digest=bytes(32), round=os.urandom(32), minimum=len(present), dimension=values.shape[1]
+        )
+        total, seeds = np.zeros(terms.dimension, np.uint64), []
+        for subject in present:
+            mask, seed = seal_mask(terms, subject, identities[subject], helper_key)
+            vector = (values[int(subject)] * SCALE).astype(np.int64).view(np.uint64)
+            assert seed.verify(terms, subject, roster[subject])
+            total += apply_masks(vector, [mask])
+            seeds.append((helper.certificate(subject), seed))
+        answer = HelperAnswer.unpack(
+            helper.ask(HelperQuery(terms=terms, seeds=tuple(seeds)).pack())
+        )
+        total -= np.frombuffer(answer.total, "<u8")
+        return total.view(np.int64) / SCALE / len(present)
+
+    return run
+
+
+def noise_seconds(devices: int, length: int, *, with_helper: bool) -> float:
+    noise = Noise(unit="subject", trust="distributed", multiplier=1, clip=1)
+    mechanism, start = (
+        Mechanism(length, devices, noise, with_helper=with_helper),
+        time.process_time(),
+    )
+    for part in mechanism.parts * devices:
+        mechanism.draw(part)
+    seeds = [[os.urandom(32)] * (len(mechanism.parts) - 1)] * devices
+    mechanism.remove_surplus(np.zeros(length, np.uint64), devices, seeds)
+    return time.process_time() - start
 
 
 def flower_round(values: Values, dropouts: int) -> Round:
@@ -130,17 +177,20 @@ def main() -> None:
     parser.add_argument("--dropouts", type=int, default=0)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--no-flower", action="store_true", help="time the secure sum alone")
+    parser.add_argument("--helper", action="store_true", help="sum with a helper")
     options = parser.parse_args()
 
     shape = options.devices, options.length
     values = np.random.default_rng(0).uniform(-1, 1, shape).astype(np.float32)
     expected = values[options.dropouts :].mean(axis=0)
     print(f"{options.devices} devices, {options.length} values, {options.dropouts} dropouts")
-    ours = cpu_seconds("fedwear", fedwear_round(values, options.dropouts), expected, options.rounds)
+    run = (helper_round if options.helper else peers_round)(values, options.dropouts)
+    ours = cpu_seconds("fedwear", run, expected, options.rounds)
     if not options.no_flower:
         flower = flower_round(values, options.dropouts)
         theirs = cpu_seconds("Flower SecAgg+", flower, expected, options.rounds)
         print(f"{'ratio':15} {ours / theirs:.3f}")
+    print(f"{'noise':15} {noise_seconds(*shape, with_helper=options.helper):.3f} CPU-s a round")
 
 
 if __name__ == "__main__":
