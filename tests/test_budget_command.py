@@ -66,6 +66,10 @@ def test_a_plan_needs_no_data(budget):
     assert 2.9 < few["epsilon"] <= 3
     assert (few["cohort"], many["cohort"]) == (20, 2000)
     assert (few["protocols"], many["protocols"]) == (["peers"], ["helper"])
+    assert many["asked"] == 2000
+    assert (
+        budget("plan --epsilon 3 --subjects 2000 --set federation.cohort=20 --json")["asked"] < 1000
+    )
     tired = budget("plan --epsilon 3 --subjects 20 --set fatigue.range=[0,10] --json")
     assert tired["tasks"] == ["fatigue"]
 

@@ -80,6 +80,7 @@ def plan(chosen: Layer, subjects: int | None = None) -> tuple[Plan, Outline]:
         colluders=privacy.colluders,
         training_subjects=len(design.split.train),
         cohort=design.cohorts.size,
+        asked=_asked(study),
         tasks=design.spec.contract.tasks,
         shares={stage: share / sum(shares.values()) for stage, share in shares.items()},
         carries_earlier_run=carries,
@@ -103,6 +104,13 @@ def _without_download(name: str | None, options: ReadingOptions = NO_OPTIONS) ->
         return open_dataset(name, options)
     title, subjects, protocols = facts
     return _StandIn(len(subjects), protocols, title)
+
+
+def _asked(study: Study) -> int:
+    """Returns how many people the study would ask, which a small cohort can make fewer than all."""
+    cohorts, rounds = study.design.cohorts, max(phase.rounds for phase in study.phases)
+    planned = [*cohorts.census(), *map(cohorts.of_round, range(rounds))]
+    return len({subject for cohort in planned for subject in cohort})
 
 
 def _models(studies: list[Study]) -> Iterator[Events]:

@@ -165,7 +165,7 @@ def test_the_boards_page_opens_in_plain_words_and_ends_with_the_mathematics(
     assert not re.search("psilon|delta|differential", opening)
     assert "has epsilon 7.99" in mathematics
     assert "Replaced by any other data, it has epsilon 19.09" in mathematics
-    assert "Against any other data, epsilon is 19.09" in printed(results)
+    assert "swapped for any other, and not just left out, it is 19.09" in printed(results)
 
 
 @pytest.mark.parametrize(
@@ -226,7 +226,7 @@ def test_the_methods_follow_what_ran_and_name_nobody(written, outcome, text):
     plain, weights = methods(results), sum(w.numel() for w in own.model.parameters())
     assert text(results).endswith(" ".join([plain.text, *plain.references]))
     for said in (
-        "acceleration of 24 people, from study [1], resampled to 50 Hz",
+        "acceleration from 24 people (study [1]), resampled to 50 Hz",
         "posture (2 classes; 8 s windows, 50% overlap)",
         "mood (a score from 0 to 10; 30 s windows, no overlap)",
         "5 were held out",

@@ -57,7 +57,8 @@ class LogAxis(Axis):
 
     @property
     def ticks(self) -> list[tuple[float, str]]:
-        leads = (1, 2, 5) if self.high / self.low < 300 else (1,)
+        ratio = self.high / self.low
+        leads = (1, 2, 5) if ratio < 50 else (1, 3) if ratio < 500 else (1,)
         values = (lead * 10**power for power in range(ceil(log10(self.high))) for lead in leads)
         return [
             (self.place(value), f"{value:,}") for value in values if self.low <= value <= self.high

@@ -73,12 +73,12 @@ def _target(target: Target, rate: float) -> str:
 def _data(results: Results, written: Methods) -> Iterator[str]:
     origin, contract = results.config.origin, results.spec.contract
     split = origin.splits[0]
-    source = "their own devices" if wording.deployed(results.config) else origin.data
+    source = "on their own devices" if wording.deployed(results.config) else origin.data
     cited = f" {written.cite(origin.citation)}" if origin.citation else ""
     yield (
         f"We used {'synthetic ' * origin.synthetic}recordings of "
-        f"{wording.sensor_names(contract.sensors)} of "
-        f"{people(len(split.train + split.validation + split.test))}, from {source}{cited}, "
+        f"{wording.sensor_names(contract.sensors)} from "
+        f"{people(len(split.train + split.validation + split.test))} ({source}{cited}), "
         f"resampled to {contract.rate:g} Hz."
     )
     if targets := [_target(target, contract.rate) for target in contract.targets]:

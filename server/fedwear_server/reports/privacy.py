@@ -48,7 +48,7 @@ def headline(privacy: Statement) -> Iterator[str]:
         yield f"That is for one fold's model; releasing them all costs epsilon {together}."
     if "replace" in privacy.other_views:
         swapped = spent(privacy.other_views["replace"])
-        yield f"It compares data with none. Against any other data, epsilon is {swapped}."
+        yield f"With that data swapped for any other, and not just left out, it is {swapped}."
     if "minute" in privacy.other_views:
         minute = spent(privacy.other_views["minute"])
         yield f"A label spans many segments: a bout of one minute has epsilon {minute}."

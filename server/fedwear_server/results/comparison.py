@@ -19,6 +19,7 @@ from fedwear_server.results.scores import TargetScores, headline
 from fedwear_server.results.shown_settings import shown_settings
 
 MOST_RUNS = 100
+_SHOWN_APART = "data.source", "privacy.epsilon", "privacy.unit"
 _SCORES = {
     "classification": ("f1_macro", "accuracy", "balanced_accuracy", "auc", "calibration_error"),
     "regression": ("mse", "accuracy", "f1"),
@@ -111,8 +112,8 @@ def compare(folders: Sequence[Path]) -> Comparison:
         raise InputError(f"Name from 2 to {MOST_RUNS} runs to compare, not {len(folders)}.")
     runs = [_Finished.read(*pair) for pair in zip(folders, _names(folders), strict=True)]
     settings = [shown_settings(run.config) for run in runs]
-    every = dict.fromkeys(name for own in settings for name in own)
-    # The privacy of each is given by itself, and a setting that a run lacks did not apply to it.
+    every = dict.fromkeys(name for own in settings for name in own if name not in _SHOWN_APART)
+    # A setting that a run lacks did not apply to it.
     differing = [n for n in every if len({own[n] for own in settings if n in own}) > 1]
     scores: list[ComparedScore] = []
     notes: list[str] = []

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from fedwear_common.settings.applicability import why_unread
 from fedwear_common.settings.names import dotted
 from fedwear_server.results.run_folder import Config
 
 
 def shown_settings(config: Config) -> dict[str, str]:
-    """Returns each setting by its dotted name, with no subject's name and no folder."""
+    """Returns each setting that the run read, with no subject's name and no folder."""
     settings = config.settings
     values = dotted(settings.model_dump(exclude_none=True)) | {"data.source": config.origin.data}
     for role in ("test", "validation"):
@@ -19,7 +20,8 @@ def shown_settings(config: Config) -> dict[str, str]:
     return {
         name: _shown(value)
         for name, value in values.items()
-        if settings.privacy.epsilon or not name.startswith("privacy.")
+        if (settings.privacy.epsilon or not name.startswith("privacy."))
+        and not why_unread(name, settings)
     }
 
 
