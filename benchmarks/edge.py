@@ -14,6 +14,7 @@ import subprocess
 import sys
 import time
 import venv
+from collections import defaultdict
 from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -22,14 +23,15 @@ import grpc
 import numpy as np
 import psutil
 import torch
-from fedwear_client.edge.network import Network
 
 import fedwear
 from fedwear.export.bundling import export
 from fedwear_client.edge import fedwear_pb2 as wire
-from fedwear_client.edge.answers import answers
+from fedwear_client.edge.answers import batches
 from fedwear_client.edge.bundle import Bundle
+from fedwear_client.edge.predictions import leading_target
 from fedwear_client.edge.service import SERVICE
+from fedwear_client.edge.torch_predictor import TorchPredictor
 from fedwear_client.recordings.single import prepare_recording
 from fedwear_client.recordings.windows import UNLABELLED, Windows
 from fedwear_common.learning.encoders import Encoder
@@ -69,45 +71,58 @@ def seconds_to_predict(command: list[str], bundle: Path, scratch: Path) -> float
 def model(run: Path, data: str, scratch: Path) -> None:
     torch.set_num_threads(1)
     dataset, splits = open_dataset(data), Config.read(run).origin.splits
-    truth, found = [], {"torch": [], "float": [], "int8": []}
+    truth, found = [], defaultdict(list)
     for index, split in enumerate(splits):
         folder, out = fold_folder(run, index) if len(splits) > 1 else run, scratch / str(index)
         manifest = export(folder, out)
-        models = {"torch": Network.load(folder), "float": Bundle(out), "int8": Bundle(out, "int8")}
-        contract = manifest.contract
+        models = {
+            "torch": TorchPredictor.load(folder),
+            "float": Bundle(out),
+        }
+        if not any("int8" in name for name in manifest.withheld):
+            models["int8"] = Bundle(out, "int8")
+        contract, target = manifest.contract, leading_target(manifest.contract)
         for subject in split.test:
             prepared = dataset.load(subject, contract.preparation())
-            windows = Windows.cut(prepared, *contract.framing("activity"))
-            labels = windows.activities(contract.classes)
+            windows = Windows.cut(prepared, target.window, target.hop)
+            labels = windows.classes(target.name, target.classes)
             truth.append(labels[labels != UNLABELLED])
             for name, each in models.items():
-                found[name].append(
-                    answers(each, "activity", windows).argmax(1)[labels != UNLABELLED]
-                )
+                shares = [
+                    each.answer(target.name, windows.rows(b)).values for b in batches(windows)
+                ]
+                found[name].append(np.concatenate(shares).argmax(1)[labels != UNLABELLED])
 
     # A different real window each time, since sorting one again and again is quicker.
     rows = windows.rows(np.arange(len(windows)))[:, None]
-    paper = Encoder("paper", "raw", contract.sensors).eval()
-    jobs = {name: lambda w, each=each: each.answer("activity", w) for name, each in models.items()}
+    paper = Encoder("paper", "raw", contract.sensors, contract.window).eval()
+    jobs = {name: lambda w, each=each: each.answer(target.name, w) for name, each in models.items()}
     jobs["paper"] = lambda window: paper(torch.from_numpy(window))
     taken = {name: [] for name in jobs}
     for _ in range(5):
-        for name, context in jobs.items():
+        for name, job in jobs.items():
             for window in rows:
                 start = time.perf_counter()
-                context(window)
+                job(window)
                 taken[name].append(time.perf_counter() - start)
+    together = {}
+    for name, each in models.items():
+        start = time.perf_counter()
+        for batch in batches(windows):
+            each.answer(target.name, windows.rows(batch))
+        together[name] = 1e6 * (time.perf_counter() - start) / len(windows)
     micro = {name: 1e6 * np.median(seconds) for name, seconds in taken.items()}
 
     truth, found = np.concatenate(truth), {n: np.concatenate(f) for n, f in found.items()}
     print(f"{len(truth)} windows of {sum(len(split.test) for split in splits)} unseen subjects")
     print(f"The paper's encoder in eager torch: {micro['paper']:.0f} µs a window")
     for name, called in found.items():
-        check = manifest.graphs.get(f"activity.{name}.onnx")
+        check = manifest.graphs.get(f"{target.name}.{name}.onnx")
         print(
             f"{name:6} weighted F1 {weighted_f1(truth, called):.4f}, same as torch "
             f"{(called == found['torch']).mean():.2%}, {micro[name]:.0f} µs a window "
-            f"({micro['paper'] / micro[name]:.1f} times as fast)"
+            f"({micro['paper'] / micro[name]:.1f} times as fast), "
+            f"{together[name]:.0f} µs in batches"
             + (f", {check.bytes / 1000:.0f} KB" if check else "")
         )
     whole = seconds_to_predict(FEDWEAR, out, scratch)
@@ -171,6 +186,7 @@ def page(bundle: Path, recordings: list[Path], shots: Path | None, scratch: Path
     """Python reads each recording as it is. The page gets it sample for sample, and then
     interpolated to 60 Hz with jitter, which also smooths it."""
     contract, rng = Bundle(bundle).contract, np.random.default_rng(0)
+    name = leading_target(contract).name
     with chromium() as browser, hosting(bundle / "phone") as url:
         for altered, (system, scheme) in product((False, True), SYSTEMS):
             phone = Phone(browser, url, system, device_scale_factor=2, color_scheme=scheme)
@@ -183,18 +199,18 @@ def page(bundle: Path, recordings: list[Path], shots: Path | None, scratch: Path
                     ticks[1:] += rng.uniform(-0.002, 0.002, len(ticks) - 1)
                 at = ticks * contract.rate
                 rows = np.column_stack([np.interp(at, np.arange(len(signal)), c) for c in signal.T])
-                expected = fedwear.predict(bundle, path).activity
+                expected = fedwear.predict(bundle, path)[name]
                 phone.page.evaluate("predictions.length = 0")
-                phone.page.fill("#label", expected.mode()[0])
-                phone.page.tap("#record")
+                phone.page.locator(f"#classes [value='{expected.mode()[0]}']").tap()
+                phone.page.locator("#pause:enabled").wait_for()
                 phone.replay(clock + ticks, rows)
                 clock += ticks[-1] + 5
                 if shots:
                     phone.predictions(len(expected) - 1)
                     phone.page.screenshot(path=shots / f"{system}.png")
                 phone.page.tap("#start")
-                shown = [row["activity"] for row in phone.predictions(len(expected) - 1)]
-                same += [i < len(shown) and shown[i] == name for i, name in enumerate(expected)]
+                shown = [row[name] for row in phone.predictions(len(expected) - 1)]
+                same += [i < len(shown) and shown[i] == said for i, said in enumerate(expected)]
             check = [*FEDWEAR, "data", "check", phone.save(scratch)]
             status = subprocess.run(check, capture_output=True, check=False).returncode
             print(
@@ -218,7 +234,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("context", choices=["model", "serve", "page", "install"])
+    parser.add_argument("job", choices=["model", "serve", "page", "install"])
     parser.add_argument("folder", type=Path)
     parser.add_argument("data", nargs="*")
     parser.add_argument("--streams", type=int, default=100)
@@ -226,11 +242,11 @@ def main() -> None:
     parser.add_argument("--shots", type=Path)
     given = parser.parse_args()
     with TemporaryDirectory() as scratch:
-        if given.context == "model":
+        if given.job == "model":
             model(given.folder, *given.data, Path(scratch))
-        elif given.context == "serve":
+        elif given.job == "serve":
             serve(given.folder, given.streams, given.seconds)
-        elif given.context == "page":
+        elif given.job == "page":
             page(given.folder, [Path(path) for path in given.data], given.shots, Path(scratch))
         else:
             install(given.folder, Path(scratch))

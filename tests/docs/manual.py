@@ -9,7 +9,16 @@ from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).parents[2]
 PAGES = sorted(str(p.relative_to(ROOT)) for p in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
-_NAMES = "data", "datasets", "settings", "privacy", "personalisation", "architecture"
+_NAMES = (
+    "data",
+    "datasets",
+    "settings",
+    "privacy",
+    "personalisation",
+    "architecture",
+    "python",
+    "reports",
+)
 GUIDES = ["README.md", *(f"docs/{name}.md" for name in _NAMES)]
 PROGRAMS = "fedwear", "flwr", "make", "pip", "pytest", "python", "python3"
 

@@ -8,6 +8,7 @@ import json
 import re
 import shutil
 import sys
+import tempfile
 import zipfile
 
 import numpy as np
@@ -15,7 +16,7 @@ import pandas as pd
 import pytest
 
 import fedwear
-from docs.manual import GUIDES, blocks, commands
+from docs.manual import GUIDES, ROOT, blocks, commands
 from fedwear.cli import main
 from fedwear_common.settings.recipes import PRIVATE, RECIPES
 from fedwear_common.signals.sensors import Preparation
@@ -36,9 +37,8 @@ def person(number):
     own = open_dataset("synthetic").load(str(number), Preparation(sensors=("acc",), rate=50))
     table = pd.DataFrame(own.signal.round(3), columns=AXES)
     table = table.assign(timestamp=table.index / 50, activity=None, fatigue=np.nan)
-    activities = np.array(own.classes)[own.activity.value.astype(int)]
-    for task, values in ("activity", activities), ("fatigue", own.fatigue.value):
-        spans = getattr(own, task)
+    for task, spans in own.labels.items():
+        values = np.array(spans.classes)[spans.value.astype(int)] if spans.classes else spans.value
         for first, stop, value in zip(spans.first, spans.stop, values, strict=True):
             table.loc[first : stop - 1, task] = value
     return table[: 240 * 50]
@@ -124,6 +124,17 @@ def test_a_pages_examples_run(given, run, tmp_path, page):
         else:
             run(*example)
     assert [name for name in made if not (tmp_path / name).exists()] == []
+
+
+def test_the_notebook_runs(given, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    names = {}
+    for cell in json.loads((ROOT / "examples/analysis.ipynb").read_text())["cells"]:
+        if cell["cell_type"] == "code":
+            exec("".join(cell["source"]), names)
+    minutes = names["minutes"]
+    assert list(minutes.groupby("period").minutes.sum().round(6)) == [1440, 1500]
+    assert minutes.groupby("activity").minutes.sum().not_worn == pytest.approx(5, abs=0.2)
 
 
 def test_the_label_tables_label_what_they_say(run, tmp_path):
