@@ -8,7 +8,7 @@ from fedwear.cli import options
 from fedwear.cli.output import Json, print_result
 
 if TYPE_CHECKING:
-    from fedwear_simulation.audit.trial import Verdict
+    from fedwear_simulation.audit.trial import AuditResult
 
 
 def audit(
@@ -32,7 +32,7 @@ def audit(
     raise Exit(int(verdict.refuted))
 
 
-def _in_words(verdict: "Verdict") -> str:
+def _in_words(verdict: "AuditResult") -> str:
     if verdict.refuted:
         meaning = "FLAGGED: the run leaked more than it claims."
         if verdict.control:

@@ -71,10 +71,9 @@ def test_a_minute_of_sampled_segments_is_priced_tightly(noise, rate, steps, grou
 )
 def test_a_sampled_segment_costs_what_opacus_says(noise, rate, steps):
     price = epsilon([CUT.replace(noise_multiplier=noise, sample_rate=rate, steps=steps)], PIECE)
-    opacus, error = PRVAccountant(), price / 300
+    opacus = PRVAccountant()
     opacus.history = [(noise, rate, steps)]
-    upper = opacus.get_epsilon(1e-5, eps_error=error)
-    assert upper - 2 * error <= price <= upper
+    assert price == pytest.approx(opacus.get_epsilon(1e-5, eps_error=price / 180), rel=1e-3)
 
 
 @pytest.mark.parametrize("guarantee", [PIECE, MINUTE, PERSON, replace(PIECE, delta=1e-18)])

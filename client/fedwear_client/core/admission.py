@@ -39,7 +39,7 @@ class ReceivedInstruction:
 
 
 @dataclass(frozen=True)
-class Coverage:
+class SensorCoverage:
     """When a subject recorded, and with what. This is public, and no label is read to find it.
 
     Attributes:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from fedwear_client.core.admission import Coverage, ReceivedInstruction, refuse_singling_out
+from fedwear_client.core.admission import ReceivedInstruction, SensorCoverage, refuse_singling_out
 from fedwear_client.core.backend import Backend
 from fedwear_client.core.ledger import Ledger
 from fedwear_client.core.outbox import Outbox
@@ -52,7 +52,7 @@ class Device:
     deployed: bool = False
     helper_key: bytes | None = None
     outbox: Path | None = None
-    _coverages: dict[Preparation, Coverage] = field(
+    _coverages: dict[Preparation, SensorCoverage] = field(
         default_factory=dict, init=False, repr=False, compare=False
     )
 
@@ -107,13 +107,13 @@ class Device:
         self._coverages.clear()
         self.coverage(instruction).require_window(instruction)
 
-    def coverage(self, instruction: Instruction) -> Coverage:
+    def coverage(self, instruction: Instruction) -> SensorCoverage:
         """Returns what is public about the recordings that this instruction would use."""
         segments = instruction.noise is not None and instruction.noise.unit == "segment"
         preparation = instruction.spec.contract.preparation(segments=segments)
         if preparation not in self._coverages:
             self._coverages.clear()
-            self._coverages[preparation] = Coverage.read(self.backend.load, preparation)
+            self._coverages[preparation] = SensorCoverage.read(self.backend.load, preparation)
         return self._coverages[preparation]
 
     def _admit(self, instruction: Instruction) -> None:

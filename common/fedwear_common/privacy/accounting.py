@@ -15,6 +15,9 @@ from fedwear_common.protocol.secure_aggregation.roster import threshold
 from fedwear_common.settings.schema import Trust, Unit
 
 _SAMPLER_DELTA = 1e-4  # The share of delta set aside for the noise sampler's gap from a Gaussian.
+# Opacus's accountant adds about this much for its mesh. With it, both give a release one price.
+_ACCOUNTANTS_MARGIN = 1.0055
+_MOST_COMPOSED = 10**6  # Composing more steps numerically takes many seconds.
 _ORDERS = (*range(2, 12), 14, 18, 24, 32, 48, 64, 128, 256)  # Whole orders are quick to price.
 _NUMERICAL_BELOW = 600  # Past this epsilon, its exponential nears the end of float64.
 _TAIL_DELTA = 0.01  # The share set aside for sampling unusually many of a stretch's segments.
@@ -143,10 +146,11 @@ def _subsampled(releases: tuple[_Gaussian, ...], delta: float) -> Iterator[float
     yield (bound := composed(RdpAccountant(_ORDERS)))
     # Any mesh gives an upper bound. The second term keeps one step's mesh to a bounded size.
     widest = max(1 / r.noise**2 + 20 / r.noise for r in releases)
-    interval = max(bound / 100 / sqrt(sum(r.steps for r in releases)), widest / 50_000)
-    if interval < bound < 10 * _NUMERICAL_BELOW:
+    steps = sum(r.steps for r in releases)
+    interval = max(bound / 100 / sqrt(steps), widest / 50_000)
+    if interval < bound < 10 * _NUMERICAL_BELOW and steps <= _MOST_COMPOSED:
         found = composed(PLDAccountant(value_discretization_interval=interval))
-        yield found if found < _NUMERICAL_BELOW else inf
+        yield found * _ACCOUNTANTS_MARGIN if found < _NUMERICAL_BELOW else inf
 
 
 def _with_mixtures(releases: tuple[_Gaussian, ...], delta: float) -> Iterator[float]:

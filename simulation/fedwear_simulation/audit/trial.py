@@ -44,7 +44,7 @@ _COHORT = 6  # It tolerates a dropout, so the removal of surplus noise is audite
 _TURNS: dict[Unit, int] = {"subject": 2, "segment": 20}
 
 
-class Verdict(Record):
+class AuditResult(Record):
     """The audit's result. `ceiling` is the lower bound that perfect guesses would have given."""
 
     format: Literal[1] = 1
@@ -155,7 +155,7 @@ class _AuditedFederation(Federation):
 
 
 @one_thread()
-def audit(chosen: Layer, *, control: bool = False, progress: Progress | None = None) -> Verdict:
+def audit(chosen: Layer, *, control: bool = False, progress: Progress | None = None) -> AuditResult:
     """Runs the audit. `chosen` holds the privacy settings, by their dotted names."""
     design, canaries, progress = _design(chosen), Canaries.toss(), progress or Silent()
     study, guarantee = Study(design), design.guarantee
@@ -165,7 +165,7 @@ def audit(chosen: Layer, *, control: bool = False, progress: Progress | None = N
         outcome = study.run(watched, Path(folder), progress, synthetic=True)
     claimed = largest(outcome.provenance.subjects.values(), guarantee)
     found = best_guesses(watched.scores, canaries.present, guarantee.delta)
-    return Verdict(
+    return AuditResult(
         unit=guarantee.unit,
         trust=guarantee.trust,
         delta=guarantee.delta,

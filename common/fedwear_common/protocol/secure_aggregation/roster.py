@@ -47,7 +47,7 @@ def sign(identity: bytes, statement: bytes) -> bytes:
 
 
 # The inputs are public, and simulated devices in one process would each repeat the same checks.
-@lru_cache(maxsize=8192)
+@lru_cache(maxsize=2**14)
 def is_signed(signer: bytes, statement: bytes, signature: bytes) -> bool:
     """Returns whether the signature is that of the statement under a raw public key."""
     try:
