@@ -5,6 +5,7 @@ python benchmarks/forecast.py DATA [--epsilon 8] [--unit subject] [--runs 1]
 
 import argparse
 import time
+from dataclasses import replace
 from statistics import mean
 from tempfile import TemporaryDirectory
 
@@ -42,10 +43,7 @@ def main():
     whole, trained = Pilot.open(chosen), round(len(people) * (1 - 1 / FOLDS))
     for half in people[::2], people[1::2]:
         folds = [list(half[fold::FOLDS]) for fold in range(FOLDS)]
-        pilot, started = (
-            Pilot(whole.dataset, whole.chosen, folds, whole.devices),
-            time.process_time(),
-        )
+        pilot, started = replace(whole, folds=folds), time.process_time()
         expected = first_score(pooled_scores(pilot.private(trained, given.epsilon)))
         seconds = time.process_time() - started
         print(f"From {len(half)} people, for {trained}: {expected:.3f} in {seconds:.0f} CPU-s")

@@ -8,9 +8,13 @@ from pathlib import Path
 import tomli_w
 
 from fedwear_common.errors import InputError
-from fedwear_common.settings.layers import read_layer, resolve
+from fedwear_common.settings.applicability import why_unread
+from fedwear_common.settings.layers import resolve
+from fedwear_common.settings.names import by_full_names
 from fedwear_common.settings.recipes import PAPER_VIEWS, SWEEP, Layer
+from fedwear_common.settings.stored import stored_layer
 from fedwear_common.storage import write_atomically
+from fedwear_common.stored import MIB, read_toml, reading
 from fedwear_server.reports.grid import Cell, Grid
 from fedwear_server.results.classification import ClassificationScores
 from fedwear_server.results.run_folder import check_unused, claimed
@@ -30,7 +34,7 @@ def sweep(chosen: Layer, views: str | None, out: Path, resume: bool, progress: P
     names, open_once = _views(chosen), cache(open_dataset)
     plans = {
         pair: Simulation.plan(
-            {**chosen, _VIEWS: pair}, out / "-".join(pair), resume=resume, open_data=open_once
+            _of_pair(chosen, pair), out / "-".join(pair), resume=resume, open_data=open_once
         )
         for pair in product(names, repeat=2)
     }
@@ -56,12 +60,22 @@ def sweep(chosen: Layer, views: str | None, out: Path, resume: bool, progress: P
 def _settings(chosen: Layer, views: str | None, out: Path, resume: bool) -> Layer:
     """Returns the sweep's settings. It stores its own, since a pair that has not begun has none."""
     if resume and (out / SETTINGS_FILE).exists():
-        stored = read_layer(out / SETTINGS_FILE, chosen)
-        return {**stored, **chosen, _VIEWS: views or stored.get(_VIEWS, PAPER_VIEWS)}
+        with reading(out / SETTINGS_FILE, MIB, "Restore it, or start a new sweep."):
+            stored = stored_layer(read_toml(out / SETTINGS_FILE))
+        settings = resolve(stored)  # The file holds every setting, read or not.
+        read = {name: value for name, value in stored.items() if not why_unread(name, settings)}
+        return {**read, **by_full_names(chosen), _VIEWS: views or settings.pretrain.views.apply}
     if resume and not chosen:
         raise InputError(f"{out}: there is no sweep to resume. Check --out.")
     check_unused(out)
     return {**({} if "recipe" in chosen else SWEEP), **chosen, _VIEWS: views or PAPER_VIEWS}
+
+
+def _of_pair(chosen: Layer, pair: tuple[str, ...]) -> Layer:
+    """Returns one pair's settings, without the strengths of views that only other pairs apply."""
+    layer = {**by_full_names(chosen), _VIEWS: pair}
+    whole, own = resolve(chosen), resolve(layer)
+    return {n: v for n, v in layer.items() if why_unread(n, whole) or not why_unread(n, own)}
 
 
 def _scored_target(design: Design) -> str:

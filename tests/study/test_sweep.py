@@ -24,7 +24,8 @@ SHORT = {
 
 
 def test_a_sweep_runs_each_ordered_pair_and_resumes(tmp_path):
-    grid = sweep(SHORT, "noise,flip", tmp_path, False, Silent())
+    grid = sweep(SHORT | {"pretrain.views.noise": 0.2}, "noise,flip", tmp_path, False, Silent())
+    assert Config.read(tmp_path / "flip-noise").settings.pretrain.views.noise == 0.2
     table = pd.read_csv(tmp_path / "sweep.csv")
     pairs = (table["first"] + "-" + table["second"]).tolist()
     assert pairs == ["noise-noise", "noise-flip", "flip-noise", "flip-flip"]

@@ -18,7 +18,7 @@ from fedwear_server.results.scores import Scores, join, score
 from fedwear_server.study.design import Design
 from fedwear_server.study.progress import Silent
 from fedwear_server.study.study import Outcome
-from fedwear_simulation.datasets.dataset import Dataset
+from fedwear_simulation.datasets.dataset import Dataset, Layout
 from fedwear_simulation.forecast.resampling import PilotDevices, Resampled, ResampledFederation
 from fedwear_simulation.simulation import Simulation
 
@@ -39,6 +39,7 @@ class Pilot:
     """
 
     dataset: Dataset
+    layout: Layout
     chosen: Layer
     folds: list[list[str]]
     devices: PilotDevices
@@ -61,7 +62,8 @@ class Pilot:
                 f"{MIN_COHORT} to train in each. Add people to the pilot, or change --folds."
             )
         facts = _facts(design, dataset, people, settings)
-        return cls(dataset, {**chosen, **facts, **_NO_SPLIT}, folds, PilotDevices(dataset))
+        chosen = {**chosen, **facts, **_NO_SPLIT}
+        return cls(dataset, dataset.layout(people), chosen, folds, PilotDevices(dataset))
 
     @property
     def people(self) -> int:
@@ -82,7 +84,7 @@ class Pilot:
     def _study(self, chosen: Layer, test: list[str], subjects: int) -> Outcome:
         place = self.folds.index(test)  # So that small studies take different people in each fold.
         train = [name for fold in self.folds[place + 1 :] + self.folds[:place] for name in fold]
-        data = Resampled.of(self.dataset, train, subjects, test)
+        data = Resampled.of(self.dataset, self.layout, train, subjects, test)
         chosen = {**chosen, "data.test_subjects": test}
         (study,) = Simulation.plan(chosen, None, open_data=lambda *_: data).studies
         federation = ResampledFederation(study.design, data.originals.__getitem__, self.devices)

@@ -27,17 +27,25 @@ from fedwear_simulation.datasets.dataset import Dataset, Layout, Protocols
 
 @dataclass(frozen=True)
 class Resampled:
-    """A `Dataset` whose subjects stand for a pilot's. `originals` says who stands for whom."""
+    """A `Dataset` whose subjects stand for a pilot's.
+
+    Attributes:
+        pilot_layout: That of all the pilot's people, since finding it reads their files.
+        originals: Whom each subject stands for.
+    """
 
     pilot: Dataset
+    pilot_layout: Layout
     originals: Mapping[str, str]
 
     @classmethod
-    def of(cls, pilot: Dataset, train: Sequence[str], size: int, test: Sequence[str]) -> Self:
+    def of(
+        cls, pilot: Dataset, layout: Layout, train: Sequence[str], size: int, test: Sequence[str]
+    ) -> Self:
         """Deals `size` training subjects from `train` in turn. Nobody in `test` is copied."""
         dealt = enumerate(islice(cycle(train), size))
         copies = {name if n < len(train) else f"{name}\0{n}": name for n, name in dealt}
-        return cls(pilot, copies | {name: name for name in test})
+        return cls(pilot, layout, copies | {name: name for name in test})
 
     @property
     def location(self) -> str:
@@ -63,7 +71,7 @@ class Resampled:
         return ""  # No run is stored.
 
     def layout(self, subjects: Sequence[str]) -> Layout:
-        return self.pilot.layout(list(dict.fromkeys(self.originals[name] for name in subjects)))
+        return self.pilot_layout
 
     def load(self, subject: str, preparation: Preparation) -> Prepared:
         return self.pilot.load(self.originals[subject], preparation)
