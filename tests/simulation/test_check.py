@@ -37,6 +37,11 @@ def test_it_tells_what_was_read_inferred_and_dropped(tmp_path):
             "gaps": 1,
             "activity": {"[red]sit": 2.0, "walk": 4.0},
             "fatigue": {"seconds": 6.0, "lowest": 4, "highest": 4},
+            "labels": {
+                "activity": {"[red]sit": 2.0, "walk": 4.0},
+                "fatigue": {"seconds": 6.0, "lowest": 4, "highest": 4},
+            },
+            "notes": [],
             "inferred": ["acc sign left as recorded", "acc unit: m/s²", "time: milliseconds"],
             "dropped": {"repeated timestamps, averaged": 1, "rows without a value of acc": 1},
         }

@@ -7,15 +7,23 @@ from itertools import chain, pairwise
 
 import numpy as np
 
-from fedwear_client.recordings.cells import Floats
-from fedwear_client.recordings.clock import SECOND
-from fedwear_client.recordings.columns import SECONDS, Unit
+from fedwear_client.recordings.calibration import stated_unit
+from fedwear_client.recordings.clock import SECOND, is_date
+from fedwear_client.recordings.columns import ACCELERATION
 from fedwear_client.recordings.facts import RecordingFacts, SensorFacts
 from fedwear_client.recordings.files import File
-from fedwear_client.recordings.reading import Reading, Term
-from fedwear_client.recordings.resampling import Pieces, denoise, oversampling, reach, resample
+from fedwear_client.recordings.problems import ProblemList
+from fedwear_client.recordings.reading import ZERO_ROWS, Reading, Term
+from fedwear_client.recordings.resampling import (
+    Pieces,
+    Signal,
+    denoise,
+    oversampling,
+    reach,
+    resample,
+)
 from fedwear_client.recordings.stream import Series, Values
-from fedwear_client.recordings.units import convert_each, infer_unit, require_gravity
+from fedwear_client.recordings.units import candidate_ranges, convert_each
 from fedwear_common.errors import InputError
 from fedwear_common.signals.sensors import SENSORS, Preparation, SensorName, channel_count, columns
 
@@ -40,25 +48,31 @@ class Stretch:
 
 
 class Alignment:
-    """Under `Preparation.segment`, values decide nothing here but their own segment's rows."""
+    """Under `Preparation.segment`, values decide nothing here but their own segment's rows.
+
+    Attributes:
+        terms: By sensor. Where one has no unit, each segment guesses its own.
+        origin: The time of row 0, in microseconds.
+    """
 
     def __init__(self, reading: Reading, preparation: Preparation) -> None:
-        self._reading, self._preparation = reading, preparation
-        self._terms = {
-            sensor: _checked(sensor, terms, preparation)
+        self._reading, self._preparation, self.rate = reading, preparation, preparation.rate
+        problems = ProblemList()
+        for sensor, terms in reading.sensors.items():
+            with problems.collecting():
+                _require_sound_clock(sensor, terms, preparation)
+        problems.raise_any()
+        self.terms = {
+            sensor: [replace(term, unit=term.unit or stated_unit(terms)) for term in terms]
             for sensor, terms in reading.sensors.items()
         }
-        self._streams = [term.stream for terms in self._terms.values() for term in terms]
+        self.localiser = next(iter(self.terms.values()))[0].localiser
+        self._streams = [term.stream for terms in self.terms.values() for term in terms]
         runs = [stream.coverage for stream in self._streams if len(stream.coverage.first)]
         self.origin = float(min((run.first[0] for run in runs), default=0))
         self.end = float(max((run.last[-1] for run in runs), default=0))
-        parts = {sensor: [term.stream for term in terms] for sensor, terms in self._terms.items()}
+        parts = {sensor: [term.stream for term in terms] for sensor, terms in self.terms.items()}
         self.stretches = find_stretches(parts, self.origin, preparation.rate)
-
-    @property
-    def clock_unit(self) -> Unit:
-        sheet = next(iter(self._terms.values()))[0].sheet
-        return (sheet.clock.unit if sheet.rate is None else None) or SECONDS
 
     def chunks(self, stretch: Stretch) -> Iterator[tuple[Pieces, Values]]:
         """The rows of a stretch, or of each whole segment in it, a bounded number at a time."""
@@ -71,52 +85,64 @@ class Alignment:
                 pieces = Pieces(self.origin, rate, first, min(batch, count - done), segment, True)
                 yield pieces, self._rows(stretch, pieces)
             return
-        size = max(size, 4 * reach(rate))
+        second = max(round(rate), 2)  # `Stillness` counts on whole seconds.
+        size = -(-max(size, 4 * reach(rate)) // second) * second
         for first in range(stretch.first, stretch.stop, size):
             stop = min(first + size, stretch.stop)
             wide = stretch.around(self.origin, rate, first, stop, reach(rate))
             rows = self._rows(stretch, wide)[first - wide.first : stop - wide.first]
             yield replace(wide, first=first, length=stop - first), rows
 
-    def facts(self, name: str) -> RecordingFacts:
+    def facts(self, name: str, notes: Sequence[str]) -> RecordingFacts:
         inferred, sensors, dropped = [], {}, Counter(self._reading.dropped)
-        for sensor, terms in self._terms.items():
-            term, sheet = terms[-1], terms[-1].sheet
-            unit = term.unit.name if term.unit else "judged per segment"
+        for sensor, terms in self.terms.items():
+            term, source = terms[-1], terms[-1].source
+            guessed = stated_unit(self._reading.sensors[sensor]) is None and SENSORS[sensor].guesses
+            unit = (
+                term.unit.name
+                if term.unit
+                else "judged per segment"
+                if guessed
+                else SENSORS[sensor].unit
+            )
             sensors[sensor] = SensorFacts(rate=rounded(term.stream.rate), unit=unit)
-            if self._reading.sensors[sensor][-1].unit is None and SENSORS[sensor].guesses:
+            if guessed:
                 inferred.append(f"{sensor} unit: {unit}")
             if len(terms) > 1:
-                inferred.append("gravity added back to acc")
-            if sensor == "acc" and sheet.android is not False:
-                sign = "turned from Android's to iOS's" if sheet.android else "left as recorded"
-                inferred.append(f"acc sign {sign}")
-            if sheet.time is None:
-                inferred.append(f"{sensor} time: rows at {sheet.rate:g} Hz")
-            elif sheet.clock.numeric and sheet.clock.unit:
-                inferred.append(f"time: {sheet.clock.unit.name}")
+                inferred.append(f"gravity added back to {sensor}")
+            if sensor == ACCELERATION and source.android is not False:
+                sign = "turned from Android's to iOS's" if source.android else "left as recorded"
+                inferred.append(f"{sensor} sign {sign}")
+            if source.timebase.unit:
+                inferred.append(f"time: {source.timebase.unit.name}")
+            elif not source.timebase.local and not is_date(self.origin):
+                inferred.append(f"{sensor} time: rows at {sensors[sensor].rate:g} Hz")
+            if sensor == ACCELERATION and (asleep := dropped[ZERO_ROWS] / term.stream.rate) >= 1:
+                notes = [*notes, f"{asleep:,.0f} s of zeros, from idle sleep, are left as a gap."]
         dropped["repeated timestamps, averaged"] = max(s.coverage.repeats for s in self._streams)
         dropped["steps back in time, sorted"] = max(s.unordered for s in self._streams)
         return RecordingFacts(
             name=name,
-            format=sheet.format,
+            format=source.format,
             sensors=sensors,
             gaps=sum(before.stop < after.first for before, after in pairwise(self.stretches)),
             inferred=tuple(dict.fromkeys(inferred)),
             dropped=dict(+dropped),
+            notes=tuple(notes),
         )
 
     def _rows(self, stretch: Stretch, pieces: Pieces) -> Values:
         named = self._preparation.sensors
         rows = np.full((pieces.count * pieces.length, channel_count(named)), np.nan, np.float32)
         for sensor in stretch.sensors:
-            terms = self._terms[sensor]
+            terms = self.terms[sensor]
             signal = _converted(terms[0], pieces)
             for term in terms[1:]:
                 signal += _converted(term, pieces)
-            if terms[-1].unit is None:
-                signal = convert_each(sensor, signal)
-            if sensor == "acc" and terms[0].sheet.android:
+            if terms[-1].unit is None and SENSORS[sensor].guesses:
+                ranges = candidate_ranges(sensor, terms[-1].source.candidates.get(sensor))
+                signal = convert_each(sensor, signal.astype(float), ranges)
+            if sensor == ACCELERATION and terms[0].source.android:
                 signal = -signal
             signal = denoise(sensor, signal, pieces.rate)
             rows[:, columns(named)[sensor]] = signal.reshape(len(signal), -1).T
@@ -151,55 +177,56 @@ def rounded(rate: float) -> float:
 
 
 def lowest_rate(sensor: SensorName, study_rate: float) -> float:
-    return min(study_rate / 2, SENSORS[sensor].sufficient_rate)
+    return Preparation(sensors=(sensor,), rate=study_rate).lowest_rate(sensor)
 
 
-def require_rate(sensor: SensorName, term: Term, study_rate: float | None) -> None:
-    """Without a study, only rates that could serve none are refused."""
-    file, rate = term.sheet.table.file, term.stream.rate
+def require_rate(sensor: SensorName, term: Term) -> None:
+    """Refuses the rates that could serve no study."""
+    file, rate = term.source.file, term.stream.rate
     if rate > MAX_RATE:
         raise InputError(
             f"{file}: its times give {sensor} a rate of {rate:.0f} Hz, so their unit was misread. "
             "Name it in the header, as in 'time (s)'."
         )
-    if sensor == "acc" and rate < 1.5:
+    if sensor == ACCELERATION and rate < 1.5:
         raise InputError(
-            f"{file}: acc has a rate of only {rate:.3g} Hz, so it holds epoch counts or summaries, "
-            "or its times have lost their fractions. Export raw samples with precise times."
+            f"{file}: {sensor} has a rate of only {rate:.3g} Hz, so it holds epoch counts or "
+            "summaries, or its times have lost their fractions. Export raw samples with precise "
+            "times."
         )
-    require_sufficient(file, sensor, rate, study_rate or 0)
 
 
 def require_sufficient(
-    file: File | str, sensor: SensorName, rate: float, study_rate: float
+    file: File | str,
+    sensor: SensorName,
+    rate: float,
+    study_rate: float,
+    needed: float | None = None,
 ) -> None:
-    if rate < 0.95 * (needed := lowest_rate(sensor, study_rate)):
+    """Refuses a rate under `needed`, which is by default the lowest that a study accepts."""
+    needed = lowest_rate(sensor, study_rate) if needed is None else needed
+    if rate < 0.95 * needed:
         raise InputError(
             f"{file}: {sensor} is sampled at {rate:.3g} Hz, too low a rate to stand in for "
-            f"{study_rate:g} Hz. Record it at {needed:g} Hz or more."
+            f"{study_rate:g} Hz. Record it at {needed:.3g} Hz or more."
         )
 
 
-def _checked(sensor: SensorName, terms: list[Term], preparation: Preparation) -> list[Term]:
-    """The terms with their units settled, unless each segment has to settle its own."""
+def _require_sound_clock(sensor: SensorName, terms: list[Term], preparation: Preparation) -> None:
     for term in terms:
-        require_rate(sensor, term, preparation.rate)
+        file = term.source.file
         if term.stream.doubles_back(allow_copies=not preparation.segment):
             raise InputError(
-                f"{term.sheet.table.file}: its clock jumps back and covers the same time again. "
-                "Save each trial as a file of its own, and give local times their UTC offset."
+                f"{file}: its clock jumps back and covers the same time again. Save each trial as "
+                "a file of its own. If daylight saving ended, name the zone with --timezone "
+                "(in a study, --set data.timezone=Europe/London)."
             )
-    # Of linear acceleration and gravity, the last shows the unit.
-    telling = terms[-1]
-    unit = next((term.unit for term in reversed(terms) if term.unit), None)
-    if not preparation.segment:
-        stated, unit = unit is not None, unit or infer_unit(sensor, telling.stream)
-        if sensor == "acc":
-            require_gravity(telling.sheet.table.file, telling.stream, unit, stated=stated)
-    return [replace(term, unit=term.unit or unit) for term in terms]
+        require_rate(sensor, term)
+        lowest = preparation.lowest_rate(sensor)
+        require_sufficient(file, sensor, term.stream.rate, preparation.rate, lowest)
 
 
-def _converted(term: Term, pieces: Pieces) -> Floats:
+def _converted(term: Term, pieces: Pieces) -> Signal:
     signal = resample(term.stream, pieces)
     if term.unit and term.unit.power < 0:
         signal = 1 / signal.clip(min=1e-3)

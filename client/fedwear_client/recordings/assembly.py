@@ -1,220 +1,145 @@
-"""A subject's recordings and labels, written end to end as one signal."""
+"""A subject's recordings and labels, read one after another into one signal."""
 
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from math import ceil, floor
-from typing import IO, Any
-
-import numpy as np
+from typing import IO
 
 from fedwear_client.recordings.alignment import Alignment
-from fedwear_client.recordings.cells import Floats, tidy
-from fedwear_client.recordings.clock import SECOND, is_date
+from fedwear_client.recordings.calibration import UnitFinder
+from fedwear_client.recordings.cells import tidy
+from fedwear_client.recordings.clock import is_date
 from fedwear_client.recordings.facts import Facts, RecordingFacts
+from fedwear_client.recordings.grouping import Recording
+from fedwear_client.recordings.index import SignalIndex, SignalWriter
 from fedwear_client.recordings.labels import read_labels
+from fedwear_client.recordings.overlap import Recorded, keep_new_time
 from fedwear_client.recordings.placing import Intervals, Matching
-from fedwear_client.recordings.prepared import Labels, Prepared, Spans, Timeline
+from fedwear_client.recordings.problems import ProblemList
 from fedwear_client.recordings.reading import Reading, read_recording
-from fedwear_client.recordings.resampling import Pieces, hold
-from fedwear_client.recordings.subjects import Recording, Subject
+from fedwear_client.recordings.subjects import Subject
 from fedwear_client.recordings.targets import LabelCoder, TextAmongLabels, resolve_targets
-from fedwear_common.names import natural
-from fedwear_common.record import Record
 from fedwear_common.signals.sensors import Preparation
-from fedwear_common.targets.kinds import Kind
-
-_SPAN = np.dtype([("first", "<i8"), ("stop", "<i8"), ("value", "<f8")])
-_MOMENT = np.dtype(
-    [("recording", "<i8"), ("unix", "<f8"), ("utc_offset", "<f8"), ("wall_clock", "?")]
-)
 
 
-class StoredLabels(Record):
-    """A target's packed spans. `stated` is the kind that was asked for."""
-
-    spans: bytes
-    classes: tuple[str, ...] | None
-    stated: Kind | None
+def assemble(subject: Subject, preparation: Preparation, out: IO[bytes]) -> SignalIndex:
+    """Writes all of a subject's recordings to `out` as float32 rows."""
+    assembler = Assembler(subject, preparation)
+    return assembler.write(assembler.recordings, out)
 
 
-class Index(Record):
-    """All of a `Prepared` but its signal. Spans and the timeline are packed arrays."""
+class Assembler:
+    """Remembers from one recording to the next each device's units, and the time already covered.
 
-    rows: int
-    stretches: bytes
-    timeline: bytes
-    labels: dict[str, StoredLabels]
-    facts: Facts
+    Under `Preparation.segment`, no value or label may decide whether a device answers. What only
+    they can show to be wrong is then not raised, but left in `Facts.problems`, on the device.
 
-    def attach(self, file: IO[bytes], channels: int) -> Prepared:
-        """Maps the signal at the start of `file`. Writes to it stay in this process."""
-        shape = (self.rows, channels)
-        signal = (
-            np.memmap(file, np.float32, "c", shape=shape) if self.rows else np.empty(shape, "f")
-        )
-        return Prepared(
-            signal,
-            Spans(**_fields(self.stretches, _SPAN)),
-            {
-                name: Labels(**_fields(stored.spans, _SPAN), classes=stored.classes)
-                for name, stored in self.labels.items()
-            },
-            Timeline(
-                tuple(facts.name for facts in self.facts.recordings),
-                **_fields(self.timeline, _MOMENT),
-            ),
-        )
+    Args:
+        thorough: Whether to go on past every fault, and leave them all in `Facts.problems`.
+    """
 
-
-def _fields(packed: bytes, kind: np.dtype[np.void]) -> dict[str, Any]:
-    return {name: np.frombuffer(packed, kind)[name].copy() for name in kind.names or ()}
-
-
-def assemble(
-    subject: Subject, preparation: Preparation, out: IO[bytes], *, only: Recording | None = None
-) -> Index:
-    """Writes the signal to `out` as float32 rows. With `only`, it writes that recording alone."""
-    stated = resolve_targets(preparation.targets, subject.label_tables)
-    coders = [LabelCoder(name, kind) for name, kind in stated.items()]
-    while True:
-        writer = _Writer(out)
-        with suppress(TextAmongLabels):
-            facts = _write(subject, preparation, coders, writer, only)
-            return writer.index(coders, stated, facts)
-        out.seek(0)
-        out.truncate()
-
-
-def _write(
-    subject: Subject,
-    preparation: Preparation,
-    coders: list[LabelCoder],
-    writer: "_Writer",
-    only: Recording | None,
-) -> Facts:
-    recordings = subject.recordings()
-    labels = read_labels(subject, coders)
-    matching = Matching(labels, recordings)
-    facts: list[RecordingFacts] = []
-    dropped: Counter[str] = Counter()
-    covered: list[tuple[float, float]] = []
-    dated: list[bool] = []  # Of the labelled recordings, which come first.
-    for recording in [only] if only else recordings:
-        with read_recording(
-            recording,
-            preparation.sensors,
-            coders if recording.labelled else (),
-            keep_missing=preparation.segment is not None,
-        ) as reading:
-            if not reading.sensors:
-                dropped["recordings without samples of these sensors"] += 1
-                continue
-            alignment = Alignment(reading, preparation)
-            if recording.labelled:
-                dated.append(is_date(alignment.origin))
-            elif preparation.segment and dated and not (all(dated) and is_date(alignment.origin)):
-                # It may repeat a labelled one, and that time would then count as two segments.
-                dropped["unlabelled recordings that no date tells from the labelled"] += 1
-                continue
-            if preparation.segment and is_date(alignment.origin):
-                _keep_new_time(alignment, preparation.rate, covered)
-            writer.add(reading, alignment, matching.intervals(recording, alignment))
-            facts.append(alignment.facts(tidy(recording.name)))
-    if len(facts) == len(recordings) and not preparation.segment:
-        matching.require_a_match()
-    dropped["labels outside every recording"] = len(labels) - len(matching.used)
-    read = sum(len(recording.sensor_files) for recording in recordings)
-    listed = sum(len(recording.files) for recording in recordings)
-    loose = {*subject.files, *subject.unlabelled} - {*subject.label_tables}
-    loose -= {file for recording in recordings for file in recording.files}
-    others = listed - read + sum(not file.has_suffix(".zip") for file in loose)
-    dropped["files of no known sensor (such as an E4's IBI, tags and info)"] = others
-    return Facts(recordings=tuple(facts), dropped=dict(+dropped))
-
-
-def _keep_new_time(alignment: Alignment, rate: float, covered: list[tuple[float, float]]) -> None:
-    """Leaves out the time that earlier recordings have `covered`, so that segments are disjoint."""
-    origin, row, kept = alignment.origin, SECOND / rate, alignment.stretches
-    for start, end in covered:
-        if start < alignment.end + row and origin < end:
-            low, high = floor((start - origin) / row + 1e-3), ceil((end - origin) / row - 1e-3)
-            before = [replace(s, stop=min(s.stop, low)) for s in kept if s.first < low]
-            kept = before + [replace(s, first=max(s.first, high)) for s in kept if s.stop > high]
-    alignment.stretches = kept
-    covered += [(origin + s.first * row, origin + s.stop * row) for s in kept]
-
-
-@dataclass
-class _Writer:
-    out: IO[bytes]
-    rows: int = 0
-    recordings: int = 0
-    stretches: list[tuple[int, int, float]] = field(default_factory=list)
-    timeline: list[tuple[int, float, float, bool]] = field(default_factory=list)
-    labels: dict[str, list[tuple[int, int, float]]] = field(default_factory=dict)
-
-    def add(self, reading: Reading, alignment: Alignment, tables: dict[str, Intervals]) -> None:
-        stretches = self.stretches
-        for stretch in alignment.stretches:
-            for pieces, rows in alignment.chunks(stretch):
-                self.out.write(rows.data)
-                continues = not pieces.sealed and pieces.first > stretch.first
-                if continues:
-                    stretches[-1] = (stretches[-1][0], self.rows + len(rows), stretches[-1][2])
-                else:
-                    for first in range(0, len(rows), pieces.length):
-                        row, seconds = self.rows + first, (pieces.first + first) / pieces.rate
-                        stretches.append((row, row + pieces.length, seconds))
-                        unix = pieces.origin / SECOND + seconds
-                        unix = unix if is_date(pieces.origin) else np.nan
-                        self.timeline.append((self.recordings, unix, np.nan, False))
-                for name in {*tables, *reading.labels}:
-                    values = np.full((pieces.count, pieces.length), np.nan)
-                    if name in reading.labels:
-                        values = hold(reading.labels[name], pieces)
-                    if name in tables:
-                        stated = tables[name].at(pieces.origin + np.rint(pieces.times()))
-                        values = np.where(np.isnan(stated), values, stated)
-                    self._add_labels(self.labels.setdefault(name, []), values, pieces, continues)
-                self.rows += len(rows)
-        self.recordings += 1
-
-    def _add_labels(
-        self, spans: list[tuple[int, int, float]], values: Floats, pieces: Pieces, continues: bool
+    def __init__(
+        self, subject: Subject, preparation: Preparation, *, thorough: bool = False
     ) -> None:
-        flat = np.where(np.isnan(values), np.inf, values).ravel()
-        changes = np.r_[True, flat[1:] != flat[:-1]]
-        changes[:: pieces.length] = True
-        edges = np.r_[np.flatnonzero(changes), len(flat)]
-        known = np.flatnonzero(np.isfinite(flat[edges[:-1]]))
-        first, stop = self.rows + edges[known], self.rows + edges[known + 1]
-        new = list(zip(first.tolist(), stop.tolist(), flat[edges[known]].tolist(), strict=True))
-        if continues and new and spans and spans[-1][1:] == (new[0][0], new[0][2]):
-            new[0] = (spans.pop()[0], *new[0][1:])
-        spans += new
+        self._subject, self._preparation, self._thorough = subject, preparation, thorough
+        self._sealed = preparation.segment is not None
+        self.recordings = subject.recordings()
+        self._units = UnitFinder(self.recordings, subject.options)
+        self._stated = resolve_targets(preparation.targets, subject.label_tables)
+        self._coders = [LabelCoder(name, kind) for name, kind in self._stated.items()]
+        self._earlier: list[Recorded] = []
+        self._dated: list[bool] = []  # Of the labelled recordings, which come first.
 
-    def index(
-        self, coders: list[LabelCoder], stated: dict[str, Kind | None], facts: Facts
-    ) -> Index:
-        self.out.flush()
-        labels = {}
-        for coder in coders:
-            spans, classes = np.array(self.labels.get(coder.name, []), _SPAN), None
-            if coder.kind == "classification":
-                # Only the classes that label some row, in an order that the files' does not affect.
-                used, places = np.unique(spans["value"].astype(int), return_inverse=True)
-                found = np.array(list(coder.classes), object)[used].tolist()
-                classes = tuple(sorted(found, key=natural))
-                ranks = {name: rank for rank, name in enumerate(classes)}
-                spans["value"] = np.array([ranks[name] for name in found])[places]
-            labels[coder.name] = StoredLabels(
-                spans=spans.tobytes(), classes=classes, stated=stated[coder.name]
-            )
-        return Index(
-            rows=self.rows,
-            stretches=np.array(self.stretches, _SPAN).tobytes(),
-            timeline=np.array(self.timeline, _MOMENT).tobytes(),
-            labels=labels,
-            facts=facts,
+    def write(self, recordings: Sequence[Recording], out: IO[bytes]) -> SignalIndex:
+        """Writes some of `recordings`. Each call must have later ones than the last."""
+        before = len(self._earlier), len(self._dated)
+        while True:
+            with suppress(TextAmongLabels):
+                writer = SignalWriter(out, self._preparation)
+                return writer.index(self._coders, self._stated, self._write(recordings, writer))
+            del self._earlier[before[0] :], self._dated[before[1] :]
+            out.seek(0)
+            out.truncate()
+
+    def _write(self, recordings: Sequence[Recording], writer: SignalWriter) -> Facts:
+        self._faults, self._doubts = ProblemList(), ProblemList()
+        self._dropped, facts = Counter[str](), list[RecordingFacts]()
+        labels, matching = read_labels(self._subject, self._coders, self._faults), Matching((), ())
+        with self._faults.collecting():
+            matching = Matching(labels, self.recordings)
+        for recording in recordings:
+            self._stop_at_a_fault()
+            coders = self._coders if recording.labelled else ()
+            sensors, options = self._preparation.sensors, self._subject.options
+            with (
+                self._faults.collecting(),
+                read_recording(recording, sensors, options, coders, sealed=self._sealed) as reading,
+            ):
+                if alignment := self._align(reading):
+                    tables: dict[str, Intervals] = {}
+                    with self._faults.collecting():
+                        tables = matching.intervals(recording, alignment)
+                    self._stop_at_a_fault()
+                    notes = writer.add(len(facts), alignment, reading.labels, tables)
+                    facts.append(alignment.facts(tidy(recording.name), notes))
+        if len(facts) == len(self.recordings):
+            with self._by_value.collecting():
+                matching.require_a_match()
+            self._dropped["labels outside every recording"] = len(labels) - len(matching.used)
+        self._stop_at_a_fault()
+        self._dropped["files of no known sensor (such as an E4's IBI, tags and info)"] = (
+            self._others()
         )
+        return Facts(
+            recordings=tuple(facts),
+            inferred=("local times are taken as UTC, the only zone in which the labels fit",)
+            * matching.assumes_a_zone,
+            dropped=dict(+self._dropped),
+            problems=(*self._faults.messages, *self._doubts.messages),
+        )
+
+    @property
+    def _by_value(self) -> ProblemList:
+        """Where the faults go that only values or labels can show."""
+        return self._doubts if self._sealed else self._faults
+
+    def _stop_at_a_fault(self) -> None:
+        if not self._thorough:
+            self._faults.raise_any()
+
+    def _align(self, reading: Reading) -> Alignment | None:
+        """Settles a recording's units and stretches. None if nothing of it is to be written."""
+        if not reading.sensors:
+            self._dropped["recordings without samples of these sensors"] += 1
+            return None
+        alignment, recording = Alignment(reading, self._preparation), reading.recording
+        unfit = ProblemList()
+        for sensor in reading.sensors:
+            if self._sealed:
+                with self._doubts.collecting():
+                    self._units.doubt_segments(sensor, reading)
+            else:
+                with unfit.collecting():
+                    alignment.terms[sensor] = self._units.settle(sensor, reading)
+        unfit.raise_any()
+        dated = is_date(alignment.origin)
+        if recording.labelled:
+            self._dated.append(dated)
+        elif self._sealed and self._dated and not (all(self._dated) and dated):
+            # It may repeat a labelled one, and that time would then count as two segments.
+            self._dropped["unlabelled recordings that no date tells from the labelled"] += 1
+            return None
+        if dated:
+            seconds, fault = keep_new_time(recording, alignment, self._earlier, sealed=self._sealed)
+            self._dropped["seconds that an earlier recording has too"] += round(seconds)
+            if fault:
+                self._by_value.add(fault)
+        return alignment
+
+    def _others(self) -> int:
+        """How many of the subject's files hold neither samples nor labels."""
+        subject = self._subject
+        listed = {file for recording in self.recordings for file in recording.files}
+        loose = {*subject.files, *subject.unlabelled} - {*subject.label_tables} - listed
+        read = sum(len(recording.sensor_files) for recording in self.recordings)
+        return len(listed) - read + sum(not file.has_suffix(".zip") for file in loose)

@@ -11,8 +11,9 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import IO
 
-from fedwear_client.recordings.assembly import Index, assemble
+from fedwear_client.recordings.assembly import assemble
 from fedwear_client.recordings.facts import Facts
+from fedwear_client.recordings.index import SignalIndex
 from fedwear_client.recordings.prepared import Prepared
 from fedwear_client.recordings.subjects import Subject
 from fedwear_client.recordings.targets import resolve_targets
@@ -20,13 +21,18 @@ from fedwear_common.signals.sensors import Preparation, channel_count
 from fedwear_common.storage import cache_folder
 
 # Raise this whenever the same files would be prepared or stored differently.
-FORMAT = 6
+FORMAT = 7
 _TRAILER = struct.Struct("<Q32s")
 
 
 def prepare_subject(subject: Subject, preparation: Preparation) -> tuple[Prepared, Facts]:
     files = (*subject.files, *subject.unlabelled, *subject.label_tables)
-    key = _digest(FORMAT, sorted(subject.names), [file.identity() for file in files])
+    key = _digest(
+        FORMAT,
+        sorted(subject.names),
+        subject.options.pack(),
+        [(file.identity(), file.person) for file in files],
+    )
     folder = cache_folder() / "prepared"
     folder.mkdir(mode=0o700, exist_ok=True)
     # The name leaves the key out, so that a changed file replaces its stale entry.
@@ -53,7 +59,7 @@ def prepare_subject(subject: Subject, preparation: Preparation) -> tuple[Prepare
         return _narrowed(index, subject, preparation).attach(draft, channels), index.facts
 
 
-def _narrowed(index: Index, subject: Subject, preparation: Preparation) -> Index:
+def _narrowed(index: SignalIndex, subject: Subject, preparation: Preparation) -> SignalIndex:
     """Keeps the labels that are wanted. Raises ValueError if some were not read in that way."""
     labels = {}
     for name, kind in resolve_targets(preparation.targets, subject.label_tables).items():
@@ -69,13 +75,13 @@ def _narrowed(index: Index, subject: Subject, preparation: Preparation) -> Index
     return index.replace(labels=labels)
 
 
-def _read_index(entry: IO[bytes], key: bytes, channels: int) -> Index:
+def _read_index(entry: IO[bytes], key: bytes, channels: int) -> SignalIndex:
     end = entry.seek(-_TRAILER.size, os.SEEK_END)
     size, stored = _TRAILER.unpack(entry.read())
     if stored != key:
         raise ValueError("stale")
     entry.seek(end - size)
-    index = Index.unpack(entry.read(size))
+    index = SignalIndex.unpack(entry.read(size))
     if 4 * channels * index.rows != end - size:
         raise ValueError("damaged")
     return index

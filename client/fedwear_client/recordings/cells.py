@@ -2,6 +2,8 @@
 
 import re
 import unicodedata
+from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn, Self
 
@@ -31,7 +33,24 @@ _NAMED_MONTHS = (
     ),
 )
 # Each rewrites one usual spelling towards ISO 8601. 01/02/2024 has two readings, so it has no rule.
+_ORDERS = {
+    first: (
+        (r"^(\d\d?[/.-]\d\d?[/.-])(\d\d[ T])", r"\120\2"),
+        (r"^(\d\d?)[/.-](\d\d?)[/.-](\d{4})", r"\3-\2-\1" if first else r"\3-\1-\2"),
+    )
+    for first in (True, False)
+}
+_ZONE = r"(?i)\d ?(z|utc|gmt|(?:utc|gmt)? ?(?P<offset>[-+]\d\d(?::?\d\d)?))( ?\[[^\]]*\])?$"
+_CLOCK_TIME = r"\d:\d\d"
+_HALF_DAY = r"(?i) ?([ap])\.?m\b\.?"
+_TWELVE_HOURS = {
+    12: r"(?i)(^|[ T])(0?[1-9]|1[01]):[\d:.,]+ ?p\.?m\b",
+    -12: r"(?i)(^|[ T])12:[\d:.,]+ ?a\.?m\b",
+}
 _RESPELLINGS = (
+    (r" ?\[[^\]]*\]$", ""),
+    (_HALF_DAY, ""),
+    (r" ?(?:UTC|GMT) ?([-+]\d)", r"\1"),
     (rf"^({_TIME_OF_DAY})$", r"1970-01-01 \1"),
     (r"^(\d{4})[/.](\d\d?)[/.](\d\d?)", r"\1-\2-\3"),
     (r"^(\d\d?)\.(\d\d?)\.(\d{4})", r"\3-\2-\1"),
@@ -54,6 +73,14 @@ def is_number(text: str) -> bool:
 
 def is_time_of_day(text: str) -> bool:
     return re.fullmatch(_TIME_OF_DAY, text) is not None
+
+
+def parse_offset(text: str) -> float | None:
+    """A UTC offset in microseconds, from `GMT +01:00`, `-0700`, `02:00:00` or `GMT+1`."""
+    match = re.fullmatch(r"(?i)\s*(?:gmt|utc)?\s*([-+]?)\s*(\d\d?):?(\d\d)?(?::\d\d)?\s*", text)
+    if not match or int(match[2]) > 14:
+        return None
+    return (-6e7 if match[1] == "-" else 6e7) * (60 * int(match[2]) + int(match[3] or 0))
 
 
 def tidy(text: str) -> str:
@@ -92,14 +119,47 @@ class Cells:
                 self.refuse(wrong, "is not a number. Correct it or leave it empty")
         return _floats(array)
 
-    def instants(self) -> Floats:
-        """Whole microseconds since 1970; a time without a zone counts as UTC."""
+    def instants(self, day_first: bool | None = None) -> Floats:
+        """Whole microseconds since 1970, in which a time without a zone counts as UTC.
+
+        Args:
+            day_first: The order of a date such as 3/4/2024, which is refused if that is not known.
+        """
         array = self.array
         if pa.types.is_duration(array.type):
             return _floats(array.cast(pa.duration("us"), safe=False).cast(pa.int64()))
         if not pa.types.is_timestamp(array.type):
-            array = self._timestamps()
-        return _floats(array.cast(pa.timestamp("us", array.type.tz), safe=False).cast(pa.int64()))
+            return self._parsed(day_first)
+        return _microseconds(array)
+
+    def zoned(self) -> NDArray[np.bool_]:
+        """Which times state their zone."""
+        if pa.types.is_timestamp(self.array.type):
+            return np.full(len(self), self.array.type.tz is not None)
+        text = self._text().fill_null("")
+        found = (pc.match_substring_regex(text, pattern) for pattern in (_CLOCK_TIME, _ZONE))
+        return np.asarray(pc.and_(*found).to_numpy(zero_copy_only=False))
+
+    def offset_changes(self) -> list[tuple[int, float]]:
+        """The first row that states a UTC offset, and the one from which another holds, if any.
+
+        Offsets are in microseconds. A block of rows is too short for more changes than one.
+        """
+        rows = np.flatnonzero(self.array.is_valid().to_numpy(zero_copy_only=False))
+        if not len(rows) or (first := self._offset(rows[0])) is None:
+            return []
+        changes = [(int(rows[0]), first)]
+        if (last := self._offset(rows[-1])) not in (first, None):
+            row = rows[bisect_left(rows, True, key=lambda row: self._offset(row) == last)]
+            changes.append((int(row), last or 0))
+        return changes
+
+    def _offset(self, row: int) -> float | None:
+        cell = self.array[int(row)]
+        if pa.types.is_timestamp(cell.type):
+            cell = cell.cast(pa.timestamp("us", cell.type.tz), safe=False)
+        match = re.search(_ZONE, str(cell.as_py()).strip())
+        return parse_offset(match["offset"]) if match and match["offset"] else None
 
     def names(self) -> tuple[list[str], NDArray[np.intp]]:
         """The distinct names, "" for a missing one, and each row's index among them."""
@@ -123,20 +183,33 @@ class Cells:
         text = pc.utf8_trim_whitespace(self._strings())
         return pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(MISSING)), None, text)
 
-    def _timestamps(self) -> Any:
+    def _parsed(self, day_first: bool | None) -> Floats:
         zoned = pa.timestamp("ns", "UTC")
         for kind in (pa.timestamp("ns"), zoned):
             # A cast is slow to fail, since it goes on to the end: try one cell first.
             if _cast(self._strings()[:1], kind) and (cast := _cast(self._strings(), kind)):
-                return cast
-        text = self._text()
-        worded = pc.any(pc.match_substring_regex(text, "|".join(_MONTHS), ignore_case=True)).as_py()
-        for pattern, replacement in (*(_NAMED_MONTHS if worded else ()), *_RESPELLINGS):
-            text = pc.replace_substring_regex(text, pattern, replacement)
-        if (cast := _cast(text, zoned)) is None:
-            wrong = next(i for i in range(len(text)) if _cast(text[i : i + 1], zoned) is None)
-            self.refuse(wrong, "is no unambiguous time. Write it as 2024-01-31 09:30:00.250")
-        return cast
+                return _microseconds(cast)
+        if not len(text := self._text()):
+            return np.empty(0)
+        worded = pc.any(pc.match_substring_regex(text, "[A-SU-Ya-z]")).as_py()
+        stated = () if day_first is None else _ORDERS[day_first]
+        rules = (*(_NAMED_MONTHS if worded else ()), *stated, *_RESPELLINGS)
+        if (cast := _cast(_respelled(text, rules, sparing=True), zoned)) is None:
+            respelled = _respelled(text, rules, sparing=False)
+            if (cast := _cast(respelled, zoned)) is None:
+                rows = range(len(text))
+                wrong = next(i for i in rows if _cast(respelled[i : i + 1], zoned) is None)
+                self.refuse(wrong, "is no unambiguous time. Write it as 2024-01-31 09:30:00.250")
+        times = _microseconds(cast)
+        if (
+            worded
+            and pc.any(
+                pc.match_substring_regex(text, rf"\d{_HALF_DAY[4:]}", ignore_case=True)
+            ).as_py()
+        ):
+            for hours, pattern in _TWELVE_HOURS.items():
+                times = times + 3.6e9 * hours * _floats(pc.match_substring_regex(text, pattern))
+        return times
 
 
 Block = dict[int, Cells]
@@ -150,6 +223,19 @@ def block_of(
         i: Cells(array, file, named.get(i) or str(i + 1), row, decimal_commas)
         for i, array in arrays.items()
     }
+
+
+def _respelled(text: Any, rules: Sequence[tuple[str, str]], *, sparing: bool) -> Any:
+    """`sparing` skips each rule that changes neither the first cell nor the last."""
+    for pattern, replacement in rules:
+        ends = text.take([0, len(text) - 1])
+        if not sparing or pc.any(pc.match_substring_regex(ends, pattern)).as_py():
+            text = pc.replace_substring_regex(text, pattern, replacement)
+    return text
+
+
+def _microseconds(times: Any) -> Floats:
+    return _floats(times.cast(pa.timestamp("us", times.type.tz), safe=False).cast(pa.int64()))
 
 
 def _cast(text: Any, kind: Any) -> Any:

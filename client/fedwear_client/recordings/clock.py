@@ -5,17 +5,21 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedwear_client.recordings.cells import Cells, Floats
-from fedwear_client.recordings.columns import (
+from fedwear_common.signals.units import (
     MICROSECONDS,
     MILLISECONDS,
     NANOSECONDS,
     SECONDS,
-    Unit,
+    PhysicalUnit,
 )
 
 SECOND = 1e6
-_DAY = 86_400 * SECOND
-_SPREADSHEET_DAYS = Unit("spreadsheet days", _DAY, -25_569 * _DAY)
+DAY = 86_400 * SECOND
+# The longest silence that interpolation bridges, unless the sensor's steps are longer still.
+GAP_SECONDS, GAP_STEPS = 0.5, 4
+# Both count days of local time.
+_SPREADSHEET_DAYS = PhysicalUnit("spreadsheet days", DAY, -25_569 * DAY)
+_MATLAB_DAYS = PhysicalUnit("MATLAB days", DAY, -719_529 * DAY)
 
 
 @dataclass
@@ -26,9 +30,14 @@ class Clock:
     """
 
     numeric: bool
-    unit: Unit | None = None
+    unit: PhysicalUnit | None = None
     wraps_daily: bool = False
+    day_first: bool | None = None
     _last: float | None = None
+
+    @property
+    def counts_days(self) -> bool:
+        return self.unit in (_SPREADSHEET_DAYS, _MATLAB_DAYS)
 
     def read(self, cells: Cells) -> Floats:
         """NaN where a row has no time."""
@@ -36,31 +45,32 @@ class Clock:
             numbers = cells.numbers()
             self.unit = self.unit or _infer_unit(cells, numbers)
             return _in_microseconds(numbers, self.unit or SECONDS)
-        times = cells.instants()
+        times = cells.instants(self.day_first)
         if self.wraps_daily and (known := np.isfinite(times)).any():
             times = times.copy()
             before = times[known][0] if self._last is None else self._last
-            times[known] = np.unwrap(np.r_[before, times[known]], period=_DAY)[1:]
+            times[known] = np.unwrap(np.r_[before, times[known]], period=DAY)[1:]
             self._last = times[known][-1]
         return times
 
 
-def _in_microseconds(numbers: Floats, unit: Unit) -> Floats:
+def _in_microseconds(numbers: Floats, unit: PhysicalUnit) -> Floats:
     with np.errstate(over="ignore"):
         times = np.rint(numbers * unit.scale + unit.shift)
     times[np.abs(times) > 2.0**53] = np.nan
     return times
 
 
-def calendar_unit(number: float) -> Unit | None:
+def calendar_unit(number: float) -> PhysicalUnit | None:
     """The unit in which a number is a Unix time between 2000 and 2100."""
     units = (SECONDS, MILLISECONDS, MICROSECONDS, NANOSECONDS)
     return next((u for u in units if 9.46e8 < number * u.scale / SECOND < 4.1e9), None)
 
 
-def spreadsheet_unit(number: float) -> Unit | None:
-    """The unit of a number that, to a spreadsheet, is a day between 2000 and 2100."""
-    return _SPREADSHEET_DAYS if 36_500 < number < 73_000 else None
+def spreadsheet_unit(number: float) -> PhysicalUnit | None:
+    """The unit of a number that, to a spreadsheet or MATLAB, is a day between 2000 and 2100."""
+    units = (_SPREADSHEET_DAYS, _MATLAB_DAYS)
+    return next((u for u in units if is_date(number * u.scale + u.shift)), None)
 
 
 def is_date(microseconds: float) -> bool:
@@ -79,7 +89,7 @@ def typical_step(times: Floats) -> float:
     return float(steps[steps <= usual].mean())
 
 
-def _infer_unit(cells: Cells, numbers: Floats) -> Unit | None:
+def _infer_unit(cells: Cells, numbers: Floats) -> PhysicalUnit | None:
     known = numbers[np.abs(numbers) < 1e20][:1000]
     if not len(known):
         return None
@@ -95,6 +105,8 @@ def _infer_unit(cells: Cells, numbers: Floats) -> Unit | None:
             "starts a column that counts in ones, which may be samples, seconds or milliseconds. "
             "Give real times and name their unit in the header, as in 'time (ms)'",
         )
+    # Rows that share a time, or come in bursts, are samples all the same.
+    step = min(step, float(np.ptp(known)) / max(len(known) - 1, 1) * 2)
     # Wearables sample between 1 Hz and 1 kHz, and the units lie a thousandfold apart.
     ladder = ((1e6, NANOSECONDS), (1e3, MICROSECONDS), (1, MILLISECONDS))
     return next((unit for least, unit in ladder if step > least), SECONDS)

@@ -1,43 +1,40 @@
 """Recognises columns by the spellings and units of `SENSORS`, for every format alike."""
 
 import re
-import unicodedata
-from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache
 
-from fedwear_common.signals.sensors import SENSORS
-from fedwear_common.signals.units import PhysicalUnit
+from fedwear_common.signals.sensors import SENSORS, SensorName
+from fedwear_common.signals.units import (
+    MILLISECONDS,
+    SECONDS,
+    TIME_UNITS,
+    PhysicalUnit,
+    UnitSpellings,
+    parse_unit,
+    plain,
+)
 
 # A sensor's name or "time", or else "linear" and "gravity", which add up to acceleration, or "axis"
 # for a bare x, y or z, which its file explains.
 Quantity = str
-Unit = PhysicalUnit
 
-G, SIXTY_FOURTHS = map(SENSORS["acc"].unit_named, ("g", "1/64 g"))
-RADIANS, DEGREES = map(SENSORS["gyro"].unit_named, ("rad/s", "deg/s"))
-SECONDS = Unit("seconds", 1e6)
-MILLISECONDS = Unit("milliseconds", 1e3)
-MICROSECONDS = Unit("microseconds", 1.0)
-NANOSECONDS = Unit("nanoseconds", 1e-3)
-
-_ACCELERATION = SENSORS["acc"].units
-_TIME = {
-    SECONDS: "s sec secs seconds",
-    MILLISECONDS: "ms msec millis milliseconds",
-    MICROSECONDS: "us usec micros microseconds",
-    NANOSECONDS: "ns nsec nanos nanoseconds",
-    Unit("minutes", 6e7): "min minutes",
-}
+ACCELERATION, ROTATION = (
+    next(name for name, sensor in SENSORS.items() if sensor.features == family)
+    for family in ("acceleration", "rotation")
+)
+G = SENSORS[ACCELERATION].unit_named("g")
+RADIANS, DEGREES = map(SENSORS[ROTATION].unit_named, ("rad/s", "deg/s"))
+_ACCELERATION = SENSORS[ACCELERATION].units
 
 # Spellings without case, spaces or punctuation. Where a file has several, the earliest wins.
-_SPELLINGS: dict[Quantity, tuple[str, Mapping[Unit, str]]] = {
+_SPELLINGS: dict[Quantity, tuple[str, UnitSpellings]] = {
     "time": (
-        "timestamp time datetime t ts timestamps unixtime unixtimestamp epoch epochtime utc "
+        "timestamp time datetime t ts timestamps unixtime unixtimestamp epoch epoc epochtime utc "
         "timeutc timestamputc timestampunix loggingtime motiontimestampsincereboot "
         "accelerometertimestampsincereboot secondselapsed elapsed elapsedtime timeelapsed "
-        "seconds milliseconds millis date",
-        _TIME,
+        "phonetimestamp localtime timelocal seconds milliseconds millis date",
+        TIME_UNITS,
     ),
     **{name: (sensor.spellings, sensor.units) for name, sensor in SENSORS.items()},
     "linear": (
@@ -46,7 +43,7 @@ _SPELLINGS: dict[Quantity, tuple[str, Mapping[Unit, str]]] = {
         _ACCELERATION,
     ),
     "gravity": ("gravity motiongravity grav", _ACCELERATION),
-    "axis": ("axis", {**_ACCELERATION, **SENSORS["gyro"].units}),
+    "axis": ("axis", {**_ACCELERATION, **SENSORS[ROTATION].units}),
 }
 _IMPLIED = {"gf": G, "gforce": G, "secondselapsed": SECONDS, "seconds": SECONDS}
 _IMPLIED |= {"milliseconds": MILLISECONDS, "millis": MILLISECONDS}
@@ -55,22 +52,48 @@ VECTORS = (*(name for name in SENSORS if SENSORS[name].is_vector), "linear", "gr
 
 @dataclass(frozen=True)
 class Column:
-    """`rank` orders the spellings of one quantity. `axis` is 0 for a scalar."""
+    """What a column's name says.
+
+    Attributes:
+        rank: Its place among the spellings of its quantity.
+        axis: 0, 1 or 2 for x, y or z, and 0 for a single channel.
+        stated: Its unit as it is written. `unit` is None if that is not known.
+    """
 
     quantity: Quantity
     rank: int
     axis: int
-    unit: Unit | None
+    unit: PhysicalUnit | None
+    stated: str = ""
 
 
-def plain(name: str) -> str:
-    """A name without case, spaces or punctuation."""
-    folded = unicodedata.normalize("NFKC", name).casefold()
-    return re.sub(r"[\W_]", "", folded.replace("°", "deg").replace("μ", "u"))
-
-
+@lru_cache(maxsize=1024)
 def recognise(name: str) -> Column | None:
+    bracketed = re.fullmatch(r"([^(\[]*)[(\[](.*)[)\]]\s*", name)
+    if bracketed and (column := _columns().get(plain(bracketed[1]))):
+        if not (stated := bracketed[2].strip()) or column.unit:
+            return column
+        return replace(column, unit=unit_of(column.quantity, stated), stated=stated)
     return _columns().get(plain(name)) or _columns().get(plain(without_unit(name)))
+
+
+def unit_of(quantity: Quantity, text: str) -> PhysicalUnit | None:
+    return parse_unit(text, _SPELLINGS[quantity][1]) if text else None
+
+
+def sensor_of(quantity: Quantity) -> SensorName:
+    return quantity if quantity in SENSORS else ACCELERATION
+
+
+def how_to_state(sensor: SensorName, unit: str | None = None) -> str:
+    """The remedy for a unit that cannot be told."""
+    own = SENSORS[sensor]
+    example = f"'{sensor}={unit or own.unit}'"
+    counts = "" if unit else f" For raw counts, give the size of one, as in '1/2048 {own.unit}'."
+    return (
+        f"State it in the header, as in '{own.channels[0]} ({unit or own.unit})', or with "
+        f"--units {example} (in a study, --set data.units={example}).{counts}"
+    )
 
 
 def without_unit(name: str) -> str:
@@ -87,14 +110,6 @@ def quantity_of_file(stem: str) -> Quantity | None:
     return None
 
 
-def is_unit(quantity: Quantity, text: str) -> bool:
-    return any(plain(text) in names.split() for names in _SPELLINGS[quantity][1].values())
-
-
-def time_unit(spelling: str) -> Unit | None:
-    return next((unit for unit, names in _TIME.items() if spelling in names.split()), None)
-
-
 @cache
 def _columns() -> dict[str, Column]:
     table: dict[str, Column] = {}
@@ -107,5 +122,5 @@ def _columns() -> dict[str, Column]:
                 for name in [*names, letter] if quantity == "axis" else names:
                     table[name] = Column(quantity, rank, axis, _IMPLIED.get(stem))
                     for suffix, unit in suffixes.items():
-                        table.setdefault(name + suffix, Column(quantity, rank, axis, unit))
+                        table.setdefault(name + suffix, Column(quantity, rank, axis, unit, suffix))
     return table

@@ -5,21 +5,28 @@ from fedwear_common.signals.sensors import SensorName
 
 
 class SensorFacts(Record):
-    """As the file has it, before any conversion."""
+    """A sensor's rate and unit as its file has them, before any conversion."""
 
     rate: float
     unit: str
 
 
 class RecordingFacts(Record):
+    """`notes` are sentences on clipping, stuck axes and time that the device slept through."""
+
     name: str
     format: str
     sensors: dict[SensorName, SensorFacts]
     gaps: int
     inferred: tuple[str, ...]
     dropped: dict[str, int]
+    notes: tuple[str, ...]
 
 
 class Facts(Record):
+    """`problems` are the faults that were noted instead of raised. They never leave a device."""
+
     recordings: tuple[RecordingFacts, ...]
+    inferred: tuple[str, ...]
     dropped: dict[str, int]
+    problems: tuple[str, ...]

@@ -6,7 +6,7 @@ import os
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -36,8 +36,14 @@ _DAMAGE = (
 class File:
     """A file on disk at `path`, or the member of it that a chain of archive `members` leads to.
 
-    `parts` is its place in whatever was listed. `crc` is known only for members. A member's
-    `allowance` is its share of what its archive may unpack to, so that ratios do not multiply.
+    Attributes:
+        parts: Its place in whatever was listed.
+        crc: Known only for members.
+        allowance: A member's share of what its archive may unpack to, so that ratios do not
+            multiply.
+        own_suffix: Its suffix, if a format other than a table takes it.
+        has_samples: Whether it is a recording, although it is named like a table of labels.
+        person: For a table of several people, the `match_key` of the one whose rows are meant.
     """
 
     path: Path
@@ -46,6 +52,9 @@ class File:
     size: int
     crc: int | None = None
     allowance: float = inf
+    own_suffix: str = ""
+    has_samples: bool = False
+    person: str | None = None
 
     def __str__(self) -> str:
         """Without the line breaks and terminal codes that a name may hold."""
@@ -53,11 +62,20 @@ class File:
 
     @property
     def stem(self) -> str:
-        return stem(self.parts[-1])
+        name = self.parts[-1]
+        return name[: name.lower().rindex(self.own_suffix)] if self.own_suffix else stem(name)
+
+    @property
+    def suffix(self) -> str:
+        return self.own_suffix or Path(self.parts[-1].lower().removesuffix(".gz")).suffix
 
     @property
     def is_readable(self) -> bool:
-        return _READABLE.search(self.parts[-1]) is not None
+        return bool(self.own_suffix or _READABLE.search(self.parts[-1]))
+
+    @property
+    def is_table(self) -> bool:
+        return self.is_readable and not (self.own_suffix or self.has_suffix(".zip"))
 
     def has_suffix(self, suffix: str) -> bool:
         return self.parts[-1].lower().endswith(suffix)
@@ -103,7 +121,7 @@ class File:
                 handle = stack.enter_context(inner.open(member))
             yield handle
 
-    def blocks(self, size: int) -> Iterator[bytes]:
+    def blocks(self, size: int) -> Generator[bytes, None, None]:
         """The content, unpacked if it is gzipped."""
         with self.open() as packed:
             gzipped = self.has_suffix(".gz")
@@ -149,8 +167,8 @@ def list_content(path: Path) -> list[File]:
     return list_archive(files[0]) if path.is_file() and files[0].has_suffix(".zip") else files
 
 
-def list_archive(archive: File) -> list[File]:
-    if len(archive.members) >= MAX_NESTING:
+def list_archive(archive: File, nesting: int = MAX_NESTING) -> list[File]:
+    if len(archive.members) >= nesting:
         raise InputError(f"{archive}: zips are nested more than {MAX_NESTING} deep. Unpack it.")
     with archive.open() as handle, zipfile.ZipFile(_Directory(handle, archive)) as opened:
         entries = opened.infolist()

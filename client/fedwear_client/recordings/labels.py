@@ -10,23 +10,22 @@ from numpy.typing import NDArray
 
 from fedwear_client.recordings.cells import Cells, is_number
 from fedwear_client.recordings.clock import calendar_unit, is_date, spreadsheet_unit
-from fedwear_client.recordings.columns import (
-    MICROSECONDS,
-    Unit,
-    plain,
-    time_unit,
-    without_unit,
-)
+from fedwear_client.recordings.columns import unit_of, without_unit
 from fedwear_client.recordings.files import File
+from fedwear_client.recordings.grouping import Recording
+from fedwear_client.recordings.people import PERSON_COLUMN, match_key
+from fedwear_client.recordings.problems import ProblemList
 from fedwear_client.recordings.reading import LARGEST_VALUE
-from fedwear_client.recordings.subjects import Recording, Subject, match_key
+from fedwear_client.recordings.subjects import Subject
 from fedwear_client.recordings.table import open_table
 from fedwear_client.recordings.targets import LabelCoder, label_column, target_of_table
+from fedwear_client.recordings.zones import Localiser
 from fedwear_common.errors import InputError
+from fedwear_common.signals.units import MICROSECONDS, PhysicalUnit, plain
 
 MAX_LABELS = 200_000
 _ROLES = {
-    "subject": r"(subject|participant|user|person)(id|name)?",
+    "subject": PERSON_COLUMN,
     "recording": r"(recording|session|file|trial)(id|name)?",
     "start": r"(?:start|begin|from|onset)(?:time|timestamp)?(\w*)",
     "end": r"(?:end|stop|to|offset)(?:time|timestamp)?(\w*)",
@@ -35,19 +34,44 @@ _ROLES = {
 
 @dataclass(frozen=True)
 class Moment:
-    """A number in `unit`, or in whichever unit the recording's own time column has."""
+    """A number in `unit`, or in whichever unit the recording's own time column has.
+
+    `zoned` is None for a number. For a written date, it tells whether that states its zone.
+    """
 
     number: float
-    unit: Unit | None
+    unit: PhysicalUnit | None
+    zoned: bool | None = None
 
-    def on(self, clock: Unit, origin: float) -> float:
-        """Microseconds, on the clock of a recording that starts at `origin`."""
-        # Beside a recording with real dates, a Unix time or a spreadsheet's day shows its own unit.
-        unit = self.unit
-        if unit is None and is_date(origin):
-            unit = calendar_unit(self.number) or spreadsheet_unit(self.number)
-        unit = unit or clock
-        return float(np.rint(self.number * unit.scale + unit.shift))
+    @property
+    def is_date(self) -> bool:
+        return self._date_unit is not None
+
+    @property
+    def _date_unit(self) -> PhysicalUnit | None:
+        if self.unit:
+            return self.unit if is_date(self.number * self.unit.scale) else None
+        return calendar_unit(self.number) or spreadsheet_unit(self.number)
+
+    def on(self, localiser: Localiser, *, dated: bool, ending: bool) -> tuple[float, bool]:
+        """Returns microseconds on a recording's clock, and whether their zone is certain.
+
+        Args:
+            dated: Whether the recording has dates. Beside them, a Unix time or a spreadsheet's day
+                shows its own unit.
+            ending: Whether it ends an interval.
+        """
+        if not np.isfinite(self.number):
+            return self.number, True
+        unit = self._date_unit if dated else None
+        if unit is None:
+            return localiser.from_own(self.number, self.unit or localiser.unit, ending=ending), True
+        time = float(np.rint(self.number * unit.scale + unit.shift))
+        if self.zoned is False or unit.shift:
+            return localiser.from_local(time), localiser.wall_clock or localiser.knows_local_time
+        if self.zoned is None and unit == localiser.unit and localiser.has_numbers:
+            return localiser.from_own(self.number, unit, ending=ending), True
+        return time, not localiser.wall_clock
 
 
 _ALWAYS = Moment(-np.inf, None), Moment(np.inf, None)
@@ -77,30 +101,41 @@ class Label:
         return recording.labelled and named
 
 
-def read_labels(subject: Subject, coders: Sequence[LabelCoder]) -> list[Label]:
-    """Other subjects' rows are not interpreted, so a fault in one of them does no harm here."""
+def read_labels(
+    subject: Subject, coders: Sequence[LabelCoder], problems: ProblemList
+) -> list[Label]:
+    """Reads the tables of the targets that have `coders`, and notes each one's fault.
+
+    Other subjects' rows are not interpreted, so a fault in one of them does no harm here.
+    """
     labels: list[Label] = []
     by_name = {plain(coder.name): coder for coder in coders}
     for file in subject.label_tables:
-        if (coder := by_name.get(plain(target_of_table(file) or ""))) is None:
-            continue
-        if not subject.names and len(named_subjects(file)) > 1:
-            raise InputError(f"{file}: it labels several people. Keep only the owner's rows.")
-        for block in _blocks(file):
-            own = np.ones(len(block["value"]), bool)
-            if "subject" in block and subject.names:
-                names, codes = block["subject"].names()
-                known = [bool({name, match_key(name)} & subject.names) for name in names]
-                own = np.array(known, bool)[codes]
-            elif subject.names and file not in subject.files:
-                raise InputError(f"{file}: it has no 'subject' column. Add one.")
-            if len(labels) + np.count_nonzero(own) > MAX_LABELS:
-                raise InputError(
-                    f"{file}: it has over {MAX_LABELS:,} rows for one subject. Join them into "
-                    "intervals, or label each sample in a column of its recording."
-                )
-            if own.any():
-                labels += _labels(file, block, own, coder)
+        if coder := by_name.get(plain(target_of_table(file) or "")):
+            with problems.collecting():
+                labels += _own_labels(subject, file, coder, MAX_LABELS - len(labels))
+    return labels
+
+
+def _own_labels(subject: Subject, file: File, coder: LabelCoder, most: int) -> list[Label]:
+    if not subject.names and len(named_subjects(file)) > 1:
+        raise InputError(f"{file}: it labels several people. Keep only the owner's rows.")
+    labels: list[Label] = []
+    for block in _blocks(file):
+        own = np.ones(len(block["value"]), bool)
+        if "subject" in block and subject.names:
+            names, codes = block["subject"].names()
+            known = [bool({name, match_key(name)} & subject.names) for name in names]
+            own = np.array(known, bool)[codes]
+        elif subject.names and file not in subject.files:
+            raise InputError(f"{file}: it has no 'subject' column. Add one.")
+        if len(labels) + np.count_nonzero(own) > most:
+            raise InputError(
+                f"{file}: it has over {MAX_LABELS:,} rows for one subject. Join them into "
+                "intervals, or label each sample in a column of its recording."
+            )
+        if own.any():
+            labels += _labels(file, block, own, coder)
     return labels
 
 
@@ -112,7 +147,7 @@ def named_subjects(file: File) -> set[str]:
 def _role(name: str) -> str | None:
     for role, pattern in _ROLES.items():
         match = re.fullmatch(pattern, plain(without_unit(name)))
-        if match and (role not in ("start", "end") or not match[1] or time_unit(match[1])):
+        if match and (role not in ("start", "end") or not match[1] or unit_of("time", match[1])):
             return role
     return "value" if plain(name) in ("score", "label", "labels", "class", "value") else None
 
@@ -156,7 +191,7 @@ def _labels(
         starts, ends = (_moments(block[role], timed) for role in ("start", "end"))
     for row in np.flatnonzero(rows).tolist():
         start, end = starts.get(row, _ALWAYS[0]), ends.get(row, _ALWAYS[1])
-        if end.unit == start.unit and end.number < start.number:
+        if (end.unit, end.zoned) == (start.unit, start.zoned) and end.number < start.number:
             block["end"].refuse(row, "lies before its start. Correct it")
         recording = texts["recording"][row] if "recording" in block else ""
         yield Label(file, cells.row + row, coder.name, float(values[row]), recording, start, end)
@@ -170,10 +205,13 @@ def _moments(cells: Cells, rows: NDArray[np.bool_]) -> dict[int, Moment]:
         numbers = np.where(numeric, numbers, cells.only(rows & ~numeric).instants())
     for row in np.flatnonzero(rows & ~np.isfinite(numbers)).tolist():
         cells.refuse(row, "is no time. Give both a start and an end")
+    zoned = cells.zoned()
     suffix = re.fullmatch(f"{_ROLES['start']}|{_ROLES['end']}", plain(cells.column))
-    stated = time_unit(suffix[1] or suffix[2]) if suffix else None
+    stated = unit_of("time", suffix[1] or suffix[2]) if suffix else None
     return {
-        row: Moment(float(numbers[row]), stated if numeric[row] else MICROSECONDS)
+        row: Moment(float(numbers[row]), stated)
+        if numeric[row]
+        else Moment(float(numbers[row]), MICROSECONDS, bool(zoned[row]))
         for row in np.flatnonzero(rows).tolist()
     }
 

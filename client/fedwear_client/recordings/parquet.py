@@ -1,6 +1,6 @@
 """Parquet as a `Table`."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
@@ -24,24 +24,35 @@ class Parquet:
     file: File
     names: Row
     head: tuple[Row, ...]
+    stored_names: Row
     title: str = ""
 
     @classmethod
-    def open(cls, file: File) -> Self:
+    def open(cls, file: File, rename: Callable[[str], str]) -> Self:
         with _opened(file) as parquet:
             names, batch = parquet.schema_arrow.names, next(parquet.iter_batches(8), None)
             columns = [map(_glimpse, column) for column in batch.columns] if batch else []
-            return cls(file, tuple(names), tuple(zip(*columns, strict=True)))
+            return cls(
+                file, tuple(map(rename, names)), tuple(zip(*columns, strict=True)), tuple(names)
+            )
 
     def blocks(
-        self, numeric: Collection[int], text: Collection[int], *, glance: bool = False
+        self,
+        numeric: Collection[int],
+        text: Collection[int],
+        *,
+        glance: bool = False,
+        only: Mapping[int, int] | None = None,
     ) -> Iterator[Block]:
         wanted, row = {*numeric, *text}, 1
         with _opened(self.file) as parquet:
-            names = [self.names[i] for i in wanted]
-            batches = parquet.iter_batches(1024 if glance else 1 << 16, columns=names)
-            for batch in islice(batches, 1 if glance else None):
-                arrays = {i: self._spelled_out(batch, self.names[i]) for i in wanted}
+            names = [self.stored_names[i] for i in wanted]
+            size = 1024 if glance and only is None else 1 << 16
+            numbered = enumerate(parquet.iter_batches(size, columns=names))
+            batches = ((n, batch) for n, batch in numbered if only is None or n in only)
+            for number, batch in islice(batches, (2 if only else 1) if glance else None):
+                row = only[number] if only else row
+                arrays = {i: self._spelled_out(batch, self.stored_names[i]) for i in wanted}
                 yield block_of(arrays, self.file, self.names, row)
                 row += len(batch)
 

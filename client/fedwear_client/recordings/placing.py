@@ -8,11 +8,17 @@ import numpy as np
 
 from fedwear_client.recordings.alignment import Alignment
 from fedwear_client.recordings.cells import Floats
-from fedwear_client.recordings.clock import is_date
-from fedwear_client.recordings.columns import Unit
+from fedwear_client.recordings.clock import SECOND, is_date
+from fedwear_client.recordings.files import File
+from fedwear_client.recordings.grouping import Recording
 from fedwear_client.recordings.labels import Label
-from fedwear_client.recordings.subjects import Recording
+from fedwear_client.recordings.zones import HOUR
 from fedwear_common.errors import InputError
+
+# Every UTC offset in use is among these, in either direction.
+_SHIFTS = np.delete(np.arange(-56, 57), 56) * HOUR / 4
+
+Placed = tuple[float, float, Label]
 
 
 @dataclass(frozen=True)
@@ -30,11 +36,14 @@ class Intervals:
 
 
 class Matching:
-    """Hands each recording its labels, and notices those that fit none or fit two."""
+    """Hands each recording its labels, and notices those that fit none, two, or another zone."""
 
     def __init__(self, labels: Sequence[Label], recordings: Sequence[Recording]) -> None:
         self._labels = labels
         self.used: dict[int, list[tuple[float, float]]] = {}
+        # For a table whose zone is not known beside its recordings': the time that its labels
+        # cover as they stand, then under each of the shifts.
+        self._fits: dict[File, Floats] = {}
         for label in labels:
             if label.recording and not any(map(label.applies_to, recordings)):
                 names = [recording.name for recording in recordings if recording.labelled]
@@ -43,26 +52,47 @@ class Matching:
                     f"which this subject does not have. Use a name such as {names[:3]}."
                 )
 
+    @property
+    def assumes_a_zone(self) -> bool:
+        return bool(self._fits)
+
     def intervals(self, recording: Recording, alignment: Alignment) -> dict[str, Intervals]:
-        unit, origin = alignment.clock_unit, alignment.origin
-        own: dict[str, list[Label]] = {}
+        """By target, the labels that fall inside a recording."""
+        localiser, origin, dated = alignment.localiser, alignment.origin, is_date(alignment.origin)
+        own: dict[str, list[Placed]] = {}
+        unzoned: dict[File, list[tuple[float, float]]] = {}
         for index, label in enumerate(self._labels):
-            start = max(label.start.on(unit, origin), origin)
-            end = min(label.end.on(unit, origin), alignment.end)
-            if start >= end or not label.applies_to(recording):
+            if not label.applies_to(recording):
+                continue
+            start, sure = label.start.on(localiser, dated=dated, ending=False)
+            end, _ = label.end.on(localiser, dated=dated, ending=True)
+            if not sure:
+                unzoned.setdefault(label.file, []).append((start, end))
+            if max(start, origin) >= min(end, alignment.end):
                 continue
             taken = self.used.setdefault(index, [])
-            vague = label.is_timed and not label.recording and not is_date(origin)
-            if vague and any(start < b and a < end for a, b in taken):
-                raise InputError(
-                    f"{label.file}: the times in data row {label.row} fit several recordings, "
-                    "whose clocks each start anew. Add a 'recording' column."
-                )
-            taken.append((start, end))
-            own.setdefault(label.target, []).append(label)
-        return {kind: _place(labels, unit, origin) for kind, labels in own.items()}
+            if label.is_timed and not label.recording and not (dated and label.start.is_date):
+                low, high = np.clip([start, end], origin, alignment.end) - origin * dated
+                if any(low < b and a < high for a, b in taken):
+                    raise InputError(
+                        f"{label.file}: the times in data row {label.row} fit several recordings, "
+                        "whose clocks each start anew. Add a 'recording' column."
+                    )
+                taken.append((low, high))
+            own.setdefault(label.target, []).append((start, end, label))
+        for file, spans in unzoned.items():
+            self._fits[file] = self._fits.get(file, 0) + _covered(np.array(spans), alignment)
+        return {target: _disjoint(placed) for target, placed in own.items()}
 
     def require_a_match(self) -> None:
+        """Refuses a table that fits nothing, or that another time zone would fit as well."""
+        for file, fits in self._fits.items():
+            if fits[1:].max() > max(0.9 * fits[0], 0):
+                raise InputError(
+                    f"{file}: of its times and the recordings', one kind is local and the other "
+                    "is not, so labels could land on the wrong hour. Name the zone of the local "
+                    "times with --timezone (in a study, --set data.timezone=Europe/London), or UTC."
+                )
         for file in dict.fromkeys(label.file for label in self._labels if label.is_timed):
             if not any(self._labels[index].file == file for index in self.used):
                 row = next(label.row for label in self._labels if label.file == file)
@@ -72,12 +102,20 @@ class Matching:
                 )
 
 
-def _place(labels: Sequence[Label], clock: Unit, origin: float) -> Intervals:
-    """Labels of one kind for one recording. They may overlap only where they agree."""
-    spans = sorted(
-        ((label.start.on(clock, origin), label.end.on(clock, origin), label) for label in labels),
-        key=lambda span: span[:2],
-    )
+def _covered(spans: Floats, alignment: Alignment) -> Floats:
+    """How much of a recording (labels, 2) spans cover as they stand, and under each shift."""
+    rows = np.array([(s.first, s.stop) for s in alignment.stretches]).reshape(-1, 2)
+    if not len(rows):
+        return np.zeros(len(_SHIFTS) + 1)
+    edges = alignment.origin + rows.ravel() * (SECOND / alignment.rate)
+    so_far = np.r_[0, np.diff(rows).cumsum().repeat(2)[:-1]]
+    spans = spans[(spans[:, 1] > edges[0] - 15 * HOUR) & (spans[:, 0] < edges[-1] + 15 * HOUR)]
+    return np.array([np.diff(np.interp(spans + s, edges, so_far)).sum() for s in (0, *_SHIFTS)])
+
+
+def _disjoint(placed: Sequence[Placed]) -> Intervals:
+    """Labels of one target for one recording. They may overlap only where they agree."""
+    spans = sorted(placed, key=lambda span: span[:2])
     ends = np.maximum.accumulate([end for _, end, _ in spans])
     for end, ((_, _, earlier), (start, _, later)) in zip(ends, pairwise(spans), strict=False):
         if start < end and earlier.value != later.value:

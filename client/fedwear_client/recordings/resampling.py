@@ -3,18 +3,24 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from fedwear_client.recordings.bursts import even_out
 from fedwear_client.recordings.cells import Floats
 from fedwear_client.recordings.clock import SECOND
+from fedwear_client.recordings.paced import PacedStream
 from fedwear_client.recordings.stream import Series, Values
 from fedwear_common.signals.sensors import SENSORS, SensorName
 
 _BAND_SECONDS = 2
 ALIAS_ROWS, ALIAS_CUTOFF = 8, 0.4
+_BLOCK_ROWS = 16
+
+Signal = NDArray[np.floating[Any]]
 
 
 @dataclass(frozen=True)
@@ -60,12 +66,14 @@ def oversampling(stream: Series, rate: float) -> int:
     return nearest if ratio < 1 or abs(ratio / nearest - 1) < 0.1 else math.ceil(2 * ratio)
 
 
-def resample(stream: Series, pieces: Pieces) -> Floats:
+def resample(stream: Series, pieces: Pieces) -> Signal:
     """(channels, count, length), NaN throughout a piece without a sample.
 
     A faster stream is interpolated at a multiple of the rate, low-passed, and thinned.
     """
     factor = oversampling(stream, pieces.rate)
+    if isinstance(stream, PacedStream) and not pieces.sealed:
+        return _thinned(stream.interpolate(pieces.origin, pieces.times(factor)[0])[:, None], factor)
     times, values = _samples(stream, pieces)
     if (missing := np.isnan(values[:, 0])).any():
         times, values = times[~missing], values[~missing]
@@ -75,12 +83,16 @@ def resample(stream: Series, pieces: Pieces) -> Floats:
     asked, empty = _confine(pieces.times(factor), times, pieces)
     fine = np.stack([np.interp(asked, times, channel) for channel in values.T])
     fine[:, empty] = np.nan
+    return _thinned(fine, factor)
+
+
+def _thinned(fine: Signal, factor: int) -> Signal:
     if factor == 1:
         return fine
     return _filter(fine, _low_pass(ALIAS_CUTOFF / factor, ALIAS_ROWS * factor), factor)
 
 
-def denoise(sensor: SensorName, signal: Floats, rate: float) -> Floats:
+def denoise(sensor: SensorName, signal: Signal, rate: float) -> Signal:
     if (band := SENSORS[sensor].band) is None:
         return signal
     (low, high), half = band, math.ceil(_BAND_SECONDS * rate)
@@ -110,7 +122,21 @@ def _samples(stream: Series, pieces: Pieces) -> tuple[Floats, Values]:
             low = max(low - stream.gap, runs.first[inside[0]])
             high = min(high + stream.gap, runs.last[inside[-1]] + 1)
     times, values = stream.between(low, high)
+    if pieces.sealed and stream.bursty:
+        return _evened_apart(times - pieces.origin, values, pieces.edges())
     return times - pieces.origin, values
+
+
+def _evened_apart(times: Floats, values: Values, edges: Floats) -> tuple[Floats, Values]:
+    """Evens out each piece's own times. A sample stays in the piece that its stamp falls in."""
+    even, kept = times.copy(), np.ones(len(times), bool)
+    bounds = np.searchsorted(times, edges)
+    for first, stop, end in zip(bounds, bounds[1:], edges[1:], strict=False):
+        if first < stop:
+            own = even_out(times[first:stop])
+            even[first:stop] = np.maximum.accumulate(own + (times[first] - own[0]))
+            kept[first:stop] = even[first:stop] < end
+    return even[kept], values[kept]
 
 
 def _confine(asked: Floats, times: Floats, pieces: Pieces) -> tuple[Floats, NDArray[np.bool_]]:
@@ -138,9 +164,19 @@ def _low_pass(cutoff: float, half: int) -> Floats:
     return np.asarray(kernel / kernel.sum())
 
 
-def _filter(signal: Floats, kernel: Floats, stride: int) -> Floats:
-    """A finite, centred kernel shifts nothing in time, and long signals can go chunk by chunk."""
-    half = len(kernel) // 2
-    padded = np.pad(signal, ((0, 0), (0, 0), (half, half)), mode="reflect")
-    windows = sliding_window_view(padded, len(kernel), axis=-1)[:, :, ::stride]
-    return np.asarray(np.einsum("cprk,k->cpr", windows, kernel))
+def _filter(signal: Signal, kernel: Floats, stride: int) -> Signal:
+    """A finite, centred kernel shifts nothing in time, and long signals can go chunk by chunk.
+
+    Each block of rows is one product with a banded matrix, which is several times quicker than a
+    sum for each row.
+    """
+    half, count = len(kernel) // 2, -(-signal.shape[-1] // stride)
+    blocks, hop = -(-count // _BLOCK_ROWS), _BLOCK_ROWS * stride
+    span = hop - stride + len(kernel)
+    matrix = np.zeros((span, _BLOCK_ROWS), signal.dtype)
+    for row in range(_BLOCK_ROWS):
+        matrix[row * stride : row * stride + len(kernel), row] = kernel
+    after = (blocks - 1) * hop + span - half - signal.shape[-1]
+    padded = np.pad(signal, ((0, 0), (0, 0), (half, max(after, 0))), mode="reflect")
+    windows = np.ascontiguousarray(sliding_window_view(padded, span, axis=-1)[:, :, ::hop])
+    return np.asarray((windows @ matrix).reshape(*signal.shape[:2], -1)[..., :count])

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryFile
 
-from fedwear_client.recordings.assembly import assemble
+from fedwear_client.recordings.assembly import Assembler
+from fedwear_client.recordings.grouping import Recording
 from fedwear_client.recordings.prepared import Prepared
-from fedwear_client.recordings.subjects import Recording, Subject, find_cohort, find_owner
+from fedwear_client.recordings.subjects import find_cohort, find_owner
 from fedwear_common.errors import InputError
 from fedwear_common.signals.reading_options import NO_OPTIONS, ReadingOptions
 from fedwear_common.signals.sensors import SENSORS, Preparation, channel_count
@@ -17,10 +18,10 @@ def prepare_recording(
     path: Path, preparation: Preparation, options: ReadingOptions = NO_OPTIONS
 ) -> Prepared:
     """Prepares a file, or an export folder or zip. No label is read, and no copy is kept."""
-    owner = find_owner(path, options)
-    if (count := len(recordings := owner.recordings())) != 1:
+    assembler = Assembler(find_owner(path, options), preparation.replace(targets=()))
+    if (count := len(assembler.recordings)) != 1:
         raise InputError(f"{path}: it holds {count} recordings. Name one file or export folder.")
-    return _prepare(path, owner, recordings[0], preparation.replace(targets=()))
+    return _prepare(path, assembler, assembler.recordings[0], preparation)
 
 
 def each_recording(
@@ -38,16 +39,17 @@ def each_recording(
     """
     preparation = preparation if labelled else preparation.replace(targets=())
     for subject in find_cohort(path, options).subjects.values():
-        for recording in subject.recordings():
+        assembler = Assembler(subject, preparation)
+        for recording in assembler.recordings:
             place = recording.files[0] if len(recording.files) == 1 else path / recording.name
-            yield subject.name, recording.name, _prepare(place, subject, recording, preparation)
+            yield subject.name, recording.name, _prepare(place, assembler, recording, preparation)
 
 
 def _prepare(
-    place: object, subject: Subject, recording: Recording, preparation: Preparation
+    place: object, assembler: Assembler, recording: Recording, preparation: Preparation
 ) -> Prepared:
     with TemporaryFile(dir=cache_folder()) as file:
-        index = assemble(subject, preparation, file, only=recording)
+        index = assembler.write([recording], file)
         found = {sensor for facts in index.facts.recordings for sensor in facts.sensors}
         if missing := [sensor for sensor in preparation.sensors if sensor not in found]:
             columns = ", ".join(name for sensor in missing for name in SENSORS[sensor].channels)

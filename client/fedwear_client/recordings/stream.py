@@ -10,13 +10,13 @@ from tempfile import SpooledTemporaryFile
 import numpy as np
 from numpy.typing import NDArray
 
+from fedwear_client.recordings.bursts import even_out, longest_silence
 from fedwear_client.recordings.cells import Floats
-from fedwear_client.recordings.clock import SECOND, typical_step
+from fedwear_client.recordings.clock import GAP_SECONDS, GAP_STEPS, SECOND, typical_step
 from fedwear_common.storage import cache_folder
 
 Values = NDArray[np.float32]
 
-GAP_SECONDS, GAP_STEPS = 0.5, 4
 # After a step back, this much orderly time is a restart of the clock and not jitter.
 _RESTART, _RESTART_SAMPLES = 2 * SECOND, 8
 _STRIDE = 1024
@@ -55,6 +55,13 @@ class Series(ABC):
 
     width: int
     rows: int
+    # Whether its times are as a file stamped them, and may come in bursts.
+    as_stamped = False
+
+    @cached_property
+    def bursty(self) -> bool:
+        """Whether each segment has to even out its own times."""
+        return self.as_stamped and even_out(self.excerpt[0]) is not self.excerpt[0]
 
     @abstractmethod
     def between(self, low: float, high: float, *, values: bool = True) -> tuple[Floats, Values]:
@@ -68,7 +75,9 @@ class Series(ABC):
     @cached_property
     def rate(self) -> float:
         """In Hz; NaN if there are not two samples."""
-        return SECOND / typical_step(self.excerpt[0]) if self.rows else np.nan
+        if not self.rows:
+            return np.nan
+        return SECOND / typical_step(even_out(self.excerpt[0]) if self.bursty else self.excerpt[0])
 
     @cached_property
     def step(self) -> float:
@@ -77,17 +86,18 @@ class Series(ABC):
         A live stream knows only its opening. While that is typical a file goes by it too, so that
         both give the same rows.
         """
-        if np.isnan(self.rate):
-            return np.nan
+        if np.isnan(self.rate) or self.bursty:
+            return SECOND / self.rate
         first = self.excerpt[0][0]
         times = self.between(first, first + LONGEST_OPENING, values=False)[0]
         step = typical_step(times[times <= opening_end(times)])
         return step if 1 / 1.5 < step * self.rate / SECOND < 1.5 else SECOND / self.rate
 
-    @property
+    @cached_property
     def gap(self) -> float:
         """The longest silence that interpolation bridges."""
-        return max(GAP_SECONDS * SECOND, GAP_STEPS * self.step)
+        least = longest_silence(np.diff(self.excerpt[0])) if self.bursty else GAP_SECONDS * SECOND
+        return max(least, GAP_STEPS * self.step)
 
     @cached_property
     def coverage(self) -> Coverage:
@@ -109,16 +119,42 @@ class Series(ABC):
         yield -np.inf, np.inf
 
 
-class Stream(Series):
+class Spooled(Series):
+    """A file's samples, which are kept on disk.
+
+    Attributes:
+        unordered: How often the file stepped back in time.
+        peaks: For each block that was added, its start and end and the largest size of a value.
+    """
+
+    def __init__(self, width: int) -> None:
+        self.width, self.rows, self.unordered = width, 0, 0
+        self.peaks: list[tuple[float, float, float]] = []
+
+    @abstractmethod
+    def doubles_back(self, *, allow_copies: bool) -> bool:
+        """Whether the clock restarts over time already recorded, so that sorting would mix."""
+
+    def note_peak(self, start: float, end: float, values: Values) -> None:
+        self.peaks.append((start, end, float(max(values.max(), -values.min()))))
+
+    @cached_property
+    def excerpt(self) -> tuple[Floats, Values]:
+        """All of a short stream, or some pieces spread evenly over a long one."""
+        ranges = list(self._ranges(4))
+        parts = [self.between(*bounds) for bounds in ranges[:: -(-len(ranges) // 32)]]
+        return np.concatenate([t for t, _ in parts]), np.concatenate([v for _, v in parts])
+
+
+class SortedStream(Spooled):
     """Batches are sorted as they arrive and merged as they are read, so any order is cheap.
 
     The spool is read and not mapped, since mapped pages would count as the process's memory.
     """
 
-    def __init__(self, width: int) -> None:
-        self.width = width
-        self.rows = 0
-        self.unordered = 0
+    def __init__(self, width: int, *, as_stamped: bool = False) -> None:
+        super().__init__(width)
+        self.as_stamped = as_stamped
         self._latest = -np.inf
         self._restarts: list[tuple[float, float, int]] = []
         self._batches: list[_Batch] = []
@@ -149,6 +185,7 @@ class Stream(Series):
         self._times.write(np.ascontiguousarray(times).data)
         self._values.write(np.ascontiguousarray(values).data)
         self._batches.append(_Batch(self.rows, len(times), times[::_STRIDE].copy(), times[-1]))
+        self.note_peak(times[0], times[-1] + 1, values)
         self.rows += len(times)
 
     def between(self, low: float, high: float, *, values: bool = True) -> tuple[Floats, Values]:
@@ -167,19 +204,11 @@ class Stream(Series):
         return bool(counts.max(initial=0) * _STRIDE > MAX_AT_ONE_TIME)
 
     def doubles_back(self, *, allow_copies: bool) -> bool:
-        """Whether the clock restarts over time already recorded, so that sorting would mix."""
         for first, last, count in self._restarts:
             rows = np.column_stack(self.between(first, last + 1))
             if len(np.unique(rows, axis=0) if allow_copies else rows) > 1.5 * count:
                 return True
         return False
-
-    @cached_property
-    def excerpt(self) -> tuple[Floats, Values]:
-        """All of a short stream, or some pieces spread evenly over a long one."""
-        ranges = list(self._ranges(4))
-        parts = [self.between(*bounds) for bounds in ranges[:: -(-len(ranges) // 32)]]
-        return np.concatenate([t for t, _ in parts]), np.concatenate([v for _, v in parts])
 
     def _ranges(self, strides: int) -> Iterator[tuple[float, float]]:
         return pairwise([*np.unique(self._marks)[::strides], np.inf])

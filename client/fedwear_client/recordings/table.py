@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections import deque
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -14,8 +14,8 @@ from typing import Any, Protocol, TypeVar
 import pyarrow as pa
 import pyarrow.csv
 
-from fedwear_client.recordings.cells import MISSING, Block, Row, block_of, is_number
-from fedwear_client.recordings.columns import is_unit, recognise, without_unit
+from fedwear_client.recordings.cells import MISSING, Block, Cells, Row, block_of, is_number
+from fedwear_client.recordings.columns import recognise, unit_of, without_unit
 from fedwear_client.recordings.files import File
 from fedwear_client.recordings.parquet import Parquet
 from fedwear_common.errors import InputError
@@ -45,15 +45,27 @@ class Table(Protocol):
         """The first rows of data, as text."""
 
     def blocks(
-        self, numeric: Collection[int], text: Collection[int], *, glance: bool = False
+        self,
+        numeric: Collection[int],
+        text: Collection[int],
+        *,
+        glance: bool = False,
+        only: Mapping[int, int] | None = None,
     ) -> Iterator[Block]:
-        """The given columns alone. A `glance` yields one short block."""
+        """Yields the given columns alone.
+
+        Args:
+            glance: Whether the first few rows are enough.
+            only: The numbers of the blocks to read, each with the number of its first row.
+        """
 
 
-def open_table(file: File, knows: Callable[[str], object]) -> Table:
-    """Its header is the early row in which `knows` recognises the most names."""
+def open_table(
+    file: File, knows: Callable[[str], object], rename: Callable[[str], str] = str
+) -> Table:
+    """Its header is the early row in which `knows` recognises the most names, once renamed."""
     if file.has_suffix(".parquet"):
-        return Parquet.open(file)
+        return Parquet.open(file, rename)
     with closing(_whole_lines(file, MAX_LINE_BYTES)) as blocks:
         raw = next(blocks, b"").splitlines(keepends=True)[: MAX_TITLE_LINES + 20]
     lines = [_decode(file, line) for line in raw]
@@ -63,32 +75,42 @@ def open_table(file: File, knows: Callable[[str], object]) -> Table:
     delimiter = next(splits, ",")
     rows = [_split(line, delimiter) for line in lines]
     scores = [
-        0 if _is_data(row) else sum(bool(knows(cell)) for cell in row)
+        0 if _is_data(row) else sum(bool(knows(rename(cell))) for cell in row)
         for row in rows[:MAX_TITLE_LINES]
     ]
     names: Row = ()
     if any(scores):
         top = scores.index(max(scores))
-        names, first = rows[top], top + 1
+        names, first = tuple(map(rename, rows[top])), top + 1
         if first < len(rows) and (joined := _with_units(names, rows[first])):
             names, first = joined, first + 1
     else:
         top = first = next((i for i, row in enumerate(rows) if _is_data(row)), len(rows))
     head = tuple(row for row in rows[first:] if any(row))
     title = "".join(lines[:top])
-    return Text(file, names, head, title, delimiter, sum(map(len, raw[:first])))
+    return DelimitedText(
+        file, names, head, title, delimiter, sum(map(len, raw[:first])), delimiter != ","
+    )
+
+
+def head_cells(table: Table, column: int, rows: int | None = None) -> Cells:
+    """The first rows of one column."""
+    texts = [row[column] if column < len(row) else "" for row in table.head[:rows]]
+    name = table.names[column] if column < len(table.names) else str(column + 1)
+    return Cells(pa.array(texts, pa.string()), table.file, name, decimal_commas=True)
 
 
 @dataclass(frozen=True)
-class Text:
+class DelimitedText:
     file: File
     names: Row
     head: tuple[Row, ...]
     title: str
     delimiter: str
     offset: int
+    decimal_commas: bool
 
-    def without_first(self, rows: int) -> "Text":
+    def without_first(self, rows: int) -> "DelimitedText":
         """For formats whose first rows of numbers describe the rest."""
         with closing(_whole_lines(self.file, MAX_LINE_BYTES)) as blocks:
             lines = next(blocks)[self.offset :].splitlines(keepends=True)
@@ -97,11 +119,16 @@ class Text:
         return replace(self, head=self.head[rows:], offset=self.offset + sum(map(len, skipped)))
 
     def blocks(
-        self, numeric: Collection[int], text: Collection[int], *, glance: bool = False
+        self,
+        numeric: Collection[int],
+        text: Collection[int],
+        *,
+        glance: bool = False,
+        only: Mapping[int, int] | None = None,
     ) -> Iterator[Block]:
         wanted = sorted({*numeric, *text})
         width = max(len(self.head[0]) if self.head else 0, wanted[-1] + 1)
-        commas = self.delimiter != ","
+        commas = self.decimal_commas
         cells = (row[i] for row in self.head for i in numeric if i < len(row))
         converting = pa.csv.ConvertOptions(
             include_columns=[str(i) for i in wanted],
@@ -124,9 +151,16 @@ class Text:
             return [column.combine_chunks() for column in parsed.columns]
 
         row = 1
-        with closing(_whole_lines(self.file, MAX_LINE_BYTES if glance else _BLOCK_BYTES)) as blocks:
-            data = chain([next(blocks)[self.offset :]], () if glance else blocks)
-            for block, tidy in _ahead(parse, data):
+        size = MAX_LINE_BYTES if glance and only is None else _BLOCK_BYTES
+        with closing(_whole_lines(self.file, size)) as blocks:
+            data: Iterable[bytes] = chain([next(blocks)[self.offset :]], blocks)
+            if only is not None:
+                data = (
+                    b for n, b in enumerate(islice(data, max(only, default=-1) + 1)) if n in only
+                )
+            firsts = iter(sorted((only or {}).values()))
+            for block, tidy in _ahead(parse, islice(data, 2 if only else 1) if glance else data):
+                row = next(firsts, row)
                 arrays = tidy or self._parse_untidy(block, wanted, max(width, len(self.names)), row)
                 columns = dict(zip(wanted, arrays, strict=True))
                 yield block_of(columns, self.file, self.names, row, decimal_commas=commas)
@@ -196,7 +230,7 @@ def _with_units(names: Row, row: Row) -> Row | None:
     if len(row) != len(names) or any(_is_data((cell,)) for cell in row):
         return None
     pairs = list(zip(names, row, strict=True))
-    if not any((c := recognise(name)) and is_unit(c.quantity, cell) for name, cell in pairs):
+    if not any((c := recognise(name)) and unit_of(c.quantity, cell) for name, cell in pairs):
         return None
     return tuple(f"{n} ({unit})" if unit and n == without_unit(n) else n for n, unit in pairs)
 

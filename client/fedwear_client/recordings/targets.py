@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fedwear_client.recordings.cells import Cells, Floats
-from fedwear_client.recordings.columns import plain, without_unit
+from fedwear_client.recordings.columns import without_unit
 from fedwear_client.recordings.files import File
 from fedwear_common.errors import InputError
+from fedwear_common.signals.units import plain
 from fedwear_common.targets.kinds import Kind
 from fedwear_common.targets.presets import COLUMN_SPELLINGS, PRESETS
 
@@ -66,7 +67,9 @@ def resolve_targets(
 def target_of_table(file: File) -> str | None:
     """The target that a file is named for: `mood` for `Mood Labels.csv`."""
     match = re.fullmatch(r"(.*?[^\W_])[\W_]*labels", file.stem.strip(), re.IGNORECASE)
-    return re.sub(r"[\W_]+", "_", match[1]).lower() if match and file.is_readable else None
+    if not match or not file.is_table or file.has_samples:
+        return None
+    return re.sub(r"[\W_]+", "_", match[1]).lower()
 
 
 def label_column(names: Sequence[str], target: str) -> int | None:

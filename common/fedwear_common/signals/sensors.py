@@ -34,6 +34,7 @@ class Sensor:
         sufficient_rate: The rate in Hz that serves any study, since a higher one shows little more.
         band: The band in Hz that is kept. None keeps all that the study's rate can carry.
         zero_is_missing: Whether devices write zeros when they have no reading.
+        physiological: Whether it measures the state of the body, not its movement or surroundings.
     """
 
     measures: str
@@ -47,6 +48,7 @@ class Sensor:
     sufficient_rate: float
     band: tuple[float, float] | None = None
     zero_is_missing: bool = False
+    physiological: bool = False
 
     @property
     def unit(self) -> str:
@@ -78,7 +80,7 @@ SENSORS: dict[str, Sensor] = {
             PhysicalUnit("cm/s²", 1 / 980.665): "cms2 gal",
             PhysicalUnit("ft/s²", 0.3048 / 9.80665): "fts2",
         },
-        guesses={"g": (0.7, 1.4), "m/s²": (7, 13), "1/64 g": (52, 80), "mg": (800, 1250)},
+        guesses={"g": (0.5, 1.9), "m/s²": (5, 18), "1/64 g": (52, 80), "mg": (800, 1250)},
         sufficient_rate=20,
         zero_is_missing=True,
     ),
@@ -109,6 +111,7 @@ SENSORS: dict[str, Sensor] = {
         guesses={},
         sufficient_rate=16,
         band=(0.3, 8),
+        physiological=True,
     ),
     "eda": Sensor(
         measures="skin conductance (EDA)",
@@ -128,6 +131,7 @@ SENSORS: dict[str, Sensor] = {
         guesses={"microsiemens": (-10, 100)},
         sufficient_rate=1,
         band=(0, 1),
+        physiological=True,
     ),
     "temp": Sensor(
         measures="skin temperature",
@@ -144,6 +148,7 @@ SENSORS: dict[str, Sensor] = {
         guesses={"Celsius": (-40, 60), "Fahrenheit": (60, 140), "kelvin": (230, 335)},
         sufficient_rate=0.1,
         band=(0, 0.5),
+        physiological=True,
     ),
     "mag": Sensor(
         measures="magnetic field",
@@ -176,6 +181,7 @@ SENSORS: dict[str, Sensor] = {
         },
         guesses={"beats a minute": (20, 250)},
         sufficient_rate=1 / 60,
+        physiological=True,
         zero_is_missing=True,
     ),
     "baro": Sensor(

@@ -35,11 +35,23 @@ def open_dataset(name: str | None, options: ReadingOptions = NO_OPTIONS) -> Data
     return _at(path, options)
 
 
+def built_in(name: str) -> Dataset | None:
+    """Opens `synthetic[:N]`, or a path that holds a published set. None for any other path."""
+    if name.partition(":")[0] == "synthetic":
+        return Synthetic.named(name)
+    return MotionSense.find(Path(name))
+
+
 def public_facts(name: str | None) -> tuple[str, tuple[str, ...], Protocols] | None:
     """The name, subjects and protocols of a built-in set that only a download could open."""
     if name not in (None, "motionsense"):
         return None
     return motionsense.NAME, motionsense.SUBJECTS, motionsense.PROTOCOLS
+
+
+def placement(name: str) -> str | None:
+    """Where the people of the built-in set with this `Dataset.name` carried their device."""
+    return "in a front trouser pocket" if name.startswith(motionsense.NAME) else None
 
 
 def _at(path: Path, options: ReadingOptions = NO_OPTIONS) -> Dataset:

@@ -1,22 +1,26 @@
 """`fedwear data check`: what was read, inferred and dropped, per subject."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
 from fedwear_client.recordings.cells import tidy
-from fedwear_client.recordings.columns import plain
 from fedwear_client.recordings.facts import Facts
-from fedwear_client.recordings.prepared import Prepared, Spans
+from fedwear_client.recordings.flags import is_motion
+from fedwear_client.recordings.prepared import Labels, Prepared
+from fedwear_client.recordings.problems import ProblemList
 from fedwear_common.errors import InputError
 from fedwear_common.names import natural
 from fedwear_common.record import Record
 from fedwear_common.signals.sensors import SENSORS, Preparation, SensorName
+from fedwear_common.signals.units import plain
+from fedwear_common.targets.presets import ACTIVITY, FATIGUE
 from fedwear_simulation.datasets.dataset import Dataset
 from fedwear_simulation.datasets.folder import Folder
 
@@ -24,14 +28,23 @@ _RATE = 50.0
 _NAMES_SHOWN = 5
 
 
-class FatigueCheck(Record):
+class ScoreCheck(Record):
+    """How long a regression target is labelled, and the range of its labels."""
+
     seconds: float
     lowest: float
     highest: float
 
 
 class SubjectCheck(Record):
-    """`rates` are each sensor's lowest, `units` the files' own, `activity` seconds per class."""
+    """What was read of one subject.
+
+    Attributes:
+        rates: Each sensor's lowest.
+        units: Each sensor's, as the files have them.
+        labels: By target, the seconds of each class, or the range of its scores.
+        notes: Sentences on clipping, stuck axes and sleeping devices.
+    """
 
     recordings: int = 0
     seconds: float = 0.0
@@ -40,50 +53,63 @@ class SubjectCheck(Record):
     units: dict[SensorName, list[str]] = Field(default_factory=dict)
     formats: list[str] = Field(default_factory=list)
     gaps: int = 0
-    activity: dict[str, float] = Field(default_factory=dict)
-    fatigue: FatigueCheck | None = None
+    labels: dict[str, ScoreCheck | dict[str, float]] = Field(default_factory=dict)
     inferred: list[str] = Field(default_factory=list)
     dropped: dict[str, int] = Field(default_factory=dict)
+    notes: list[str] = Field(default_factory=list)
+
+    @model_serializer(mode="wrap")
+    def _with_presets(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """The presets' labels also stand under their own names."""
+        fields: dict[str, Any] = dump(self)
+        labels = fields["labels"]
+        return fields | {ACTIVITY: labels.get(ACTIVITY, {}), FATIGUE: labels.get(FATIGUE)}
 
 
-class Check(Record):
-    """`problems` would each stop a study; a subject who has one is listed with nothing read."""
+class DataCheck(Record):
+    """`problems` would each stop a study. The files that have one are left out of the figures."""
 
     data: str
     synthetic: bool
     subjects: dict[str, SubjectCheck]
     ignored_files: list[str]
+    unread_files: list[str]
     labelled_without_recordings: list[str]
     lookalike_activities: list[list[str]]
     problems: list[str]
 
 
-def check(dataset: Dataset) -> Check:
-    """Reads every subject in full, and goes on past a bad file so that one pass shows them all."""
-    subjects, problems = {}, []
+def check(dataset: Dataset, targets: Sequence[str] = ()) -> DataCheck:
+    """Reads every subject in full, and goes on past a bad file so that one pass shows them all.
+
+    Args:
+        targets: The targets to look for. By default, those that a study finds by itself.
+    """
+    subjects, problems, strangers = {}, ProblemList(), []
     folder = dataset if isinstance(dataset, Folder) else None
-    strangers = folder.strangers if folder else []
+    with problems.collecting():
+        strangers = folder.strangers if folder else []
     for subject in dataset.subjects:
-        try:
-            subjects[subject] = _check_subject(dataset, subject)
-        except InputError as error:
-            subjects[subject] = SubjectCheck()
-            problems.append(str(error))
-    spellings: dict[str, set[str]] = {}
-    for name in (name for found in subjects.values() for name in found.activity):
-        spellings.setdefault(plain(name), set()).add(name)
-    return Check(
+        subjects[subject] = SubjectCheck()
+        with problems.collecting():
+            subjects[subject] = _check_subject(dataset, subject, targets, problems)
+    spellings: dict[tuple[str, str], set[str]] = {}
+    for target, labels in (each for found in subjects.values() for each in found.labels.items()):
+        for name in labels if isinstance(labels, dict) else ():
+            spellings.setdefault((target, plain(name)), set()).add(name)
+    return DataCheck(
         data=dataset.name,
         synthetic=dataset.synthetic,
         subjects=subjects,
         ignored_files=folder.ignored if folder else [],
+        unread_files=folder.unread if folder else [],
         labelled_without_recordings=strangers,
         lookalike_activities=[sorted(names) for names in spellings.values() if len(names) > 1],
-        problems=list(dict.fromkeys(problems)),
+        problems=problems.messages,
     )
 
 
-def render(report: Check) -> RenderableType:
+def render(report: DataCheck) -> RenderableType:
     table = Table(box=None, pad_edge=False)
     for heading in ("Subject", "Recordings", "Seconds", "Gaps", "Sensors", "Labels"):
         counts = heading in ("Recordings", "Seconds", "Gaps")
@@ -94,9 +120,13 @@ def render(report: Check) -> RenderableType:
         sensors = [
             f"{s} {subject.rates[s]:g} Hz, {' or '.join(subject.units[s])}" for s in subject.sensors
         ]
-        labels = [f"{activity} {seconds:,.0f} s" for activity, seconds in subject.activity.items()]
-        if fatigue := subject.fatigue:
-            labels.append(f"fatigue {fatigue.lowest:g} to {fatigue.highest:g}")
+        labels = []
+        for target, found in subject.labels.items():
+            if isinstance(found, ScoreCheck):
+                labels.append(f"{target} {found.lowest:g} to {found.highest:g}")
+            else:
+                prefix = "" if target == ACTIVITY else f"{target}: "
+                labels += [f"{prefix}{label} {seconds:,.0f} s" for label, seconds in found.items()]
         counted = (f"{subject.recordings}", f"{subject.seconds:,.1f}", f"{subject.gaps}")
         table.add_row(_text([name]), *counted, _text(sensors), _text(labels or ["none"]))
         dropped.update(subject.dropped)
@@ -109,11 +139,15 @@ def render(report: Check) -> RenderableType:
             for note, names in inferred.items()
         ],
         "Dropped or mended": [f"{what}: {count:,}" for what, count in dropped.items()],
+        "Signal to look at": [
+            f"{name}, {note}" for name, own in report.subjects.items() for note in own.notes
+        ],
+        "Not read": report.unread_files,
         "Files of no subject": filter(None, [_some(report.ignored_files)]),
         "Labelled, but without recordings": filter(
             None, [_some(report.labelled_without_recordings)]
         ),
-        "Spelled differently, so counted as different activities": [
+        "Labels that are spelled nearly alike": [
             ", ".join(names) for names in report.lookalike_activities
         ],
         "Problems": report.problems,
@@ -126,39 +160,46 @@ def render(report: Check) -> RenderableType:
     return Group(*parts)
 
 
-def _check_subject(dataset: Dataset, subject: str) -> SubjectCheck:
-    rates = dataset.layout([subject]).rates
-    # A study can be set to a rate that suits slow sensors, so they are no problem in themselves.
-    rate = min([_RATE, *(float(round(2 * r)) for s, r in rates.items() if SENSORS[s].is_vector)])
+def _check_subject(
+    dataset: Dataset, subject: str, targets: Sequence[str], problems: ProblemList
+) -> SubjectCheck:
+    # A study's rate follows slow motion sensors, so they are no problem in themselves.
+    preparation = Preparation(
+        sensors=tuple(SENSORS),
+        rate=_RATE,
+        targets=tuple((name, None) for name in targets) or None,
+        lowest_rates=tuple((sensor, 0) for sensor in SENSORS if is_motion(sensor)),
+    )
     if isinstance(dataset, Folder):
-        prepared, facts = dataset.examine(subject, Preparation(sensors=tuple(SENSORS), rate=rate))
-        return _from_signal(prepared, rate).replace(**_from_facts(facts))
-    prepared = dataset.load(subject, Preparation(sensors=tuple(rates), rate=rate))
+        prepared, facts = dataset.examine(subject, preparation)
+        for problem in facts.problems:
+            problems.add(InputError(problem))
+        return _from_signal(prepared).replace(**_from_facts(facts))
+    rates = dataset.layout([subject]).rates
+    prepared = dataset.load(subject, preparation.replace(sensors=tuple(rates)))
     units = {sensor: [SENSORS[sensor].unit] for sensor in rates}
-    return _from_signal(prepared, rate).replace(sensors=list(rates), rates=rates, units=units)
+    return _from_signal(prepared).replace(sensors=list(rates), rates=rates, units=units)
 
 
-def _from_signal(prepared: Prepared, rate: float) -> SubjectCheck:
-    def seconds(spans: Spans) -> float:
-        return round(float(np.sum(spans.stop - spans.first)) / rate, 2)
-
-    starts, scores = prepared.stretches.value, prepared.fatigue.value
+def _from_signal(prepared: Prepared) -> SubjectCheck:
+    starts = prepared.stretches.value
     gaps = int(np.count_nonzero(np.diff(starts) > 0))
-    fatigue = None
-    if len(scores):
-        fatigue = FatigueCheck(
-            seconds=seconds(prepared.fatigue), lowest=scores.min(), highest=scores.max()
-        )
-    spans, classes = prepared.activity, prepared.classes
-    rows = np.bincount(spans.value.astype(int), spans.stop - spans.first, len(classes))
-    activity = {name: round(n / rate, 2) for name, n in zip(classes, rows.tolist(), strict=True)}
     return SubjectCheck(
         recordings=len(starts) - gaps,
-        seconds=seconds(prepared.stretches),
+        seconds=round(len(prepared.signal) / _RATE, 2),
         gaps=gaps,
-        activity={name: activity[name] for name in sorted(activity, key=natural) if activity[name]},
-        fatigue=fatigue,
+        labels={name: _summary(own) for name, own in prepared.labels.items() if len(own.value)},
+        notes=list(prepared.notes),
     )
+
+
+def _summary(labels: Labels) -> ScoreCheck | dict[str, float]:
+    seconds, values = (labels.stop - labels.first) / _RATE, labels.value
+    if labels.classes is None:
+        return ScoreCheck(seconds=seconds.sum().round(2), lowest=values.min(), highest=values.max())
+    totals = np.bincount(values.astype(int), seconds, len(labels.classes)).round(2).tolist()
+    found = dict(zip(labels.classes, totals, strict=True))
+    return {name: found[name] for name in sorted(found, key=natural) if found[name]}
 
 
 def _from_facts(facts: Facts) -> dict[str, object]:
@@ -172,7 +213,7 @@ def _from_facts(facts: Facts) -> dict[str, object]:
         "units": {sensor: sorted({f.unit for f in found}) for sensor, found in read.items()},
         "formats": sorted({recording.format for recording in recordings}),
         "gaps": sum(recording.gaps for recording in recordings),
-        "inferred": sorted({note for recording in recordings for note in recording.inferred}),
+        "inferred": sorted({*facts.inferred}.union(*(each.inferred for each in recordings))),
         "dropped": dict(sum((Counter(r.dropped) for r in recordings), Counter(facts.dropped))),
     }
 

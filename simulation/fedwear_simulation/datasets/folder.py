@@ -4,22 +4,27 @@ import hashlib
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
+from tempfile import TemporaryFile
 
+from fedwear_client.recordings.assembly import Assembler
 from fedwear_client.recordings.cache import prepare_subject
 from fedwear_client.recordings.facts import Facts
+from fedwear_client.recordings.formats import unread_format
 from fedwear_client.recordings.labels import named_subjects
+from fedwear_client.recordings.people import match_key
 from fedwear_client.recordings.prepared import Prepared
-from fedwear_client.recordings.subjects import Subject, find_cohort, match_key
+from fedwear_client.recordings.subjects import Subject, find_cohort
 from fedwear_client.recordings.survey import lowest_rates
 from fedwear_common.errors import InputError
 from fedwear_common.names import natural
 from fedwear_common.signals.reading_options import NO_OPTIONS, ReadingOptions
-from fedwear_common.signals.sensors import Preparation
+from fedwear_common.signals.sensors import Preparation, channel_count
+from fedwear_common.storage import cache_folder
 from fedwear_simulation.datasets.dataset import Layout, Protocols
 
 
 class Folder:
-    """A `Dataset`. Making one only lists files."""
+    """A `Dataset`. Making one lists the files, and looks into them only for a subject column."""
 
     synthetic = False
     protocols = Protocols()
@@ -47,15 +52,32 @@ class Folder:
         return Layout(lowest_rates(*map(self._subject, subjects)))
 
     def load(self, subject: str, preparation: Preparation) -> Prepared:
-        return self.examine(subject, preparation)[0]
+        prepared, facts = prepare_subject(self._subject(subject), preparation)
+        # A device keeps these to itself. A simulation holds all the data, and stops before it runs.
+        if facts.problems:
+            raise InputError(facts.problems[0])
+        return prepared
 
     def examine(self, subject: str, preparation: Preparation) -> tuple[Prepared, Facts]:
-        return prepare_subject(self._subject(subject), preparation)
+        """Reads all that can be read of a subject. `Facts.problems` lists the rest."""
+        assembler = Assembler(self._subject(subject), preparation, thorough=True)
+        with TemporaryFile(dir=cache_folder()) as file:
+            index = assembler.write(assembler.recordings, file)
+            return index.attach(file, channel_count(preparation.sensors)), index.facts
 
     @property
     def ignored(self) -> list[str]:
         """The files that belong to no subject."""
         return [str(file).removeprefix(f"{self.location}/") for file in self._cohort.ignored]
+
+    @property
+    def unread(self) -> list[str]:
+        """A sentence for each file whose format is known, but not read."""
+        files = (f for own in self._cohort.subjects.values() for f in own.files + own.unlabelled)
+        explained = ((file, unread_format(file)) for file in (*self._cohort.ignored, *files))
+        return [
+            f"{file}: {why}".removeprefix(f"{self.location}/") for file, why in explained if why
+        ]
 
     @cached_property
     def strangers(self) -> list[str]:

@@ -58,9 +58,9 @@ def test_short_holes_are_bridged_and_long_ones_are_gaps(walk, read):
     np.testing.assert_allclose(prepared.signal[:, 1], 0.1, atol=1e-6)
 
 
-def test_repeated_timestamps_are_averaged(walk, read):
-    frame = pd.concat([walk(), walk().assign(acc_y=0.3)]).sort_values("timestamp")
-    np.testing.assert_allclose(read(frame).signal[:, 1], 0.2, atol=1e-6)
+def test_rows_that_are_written_twice_count_once(walk, read):
+    frame = pd.concat([walk(), walk()]).sort_values("timestamp")
+    np.testing.assert_array_equal(read(frame).signal, read(walk()).signal)
 
 
 @pytest.mark.parametrize("segment", [None, 100])
@@ -112,12 +112,14 @@ def row_labels(prepared):
     value=st.sampled_from([np.nan, np.inf, 1e300, 1e8, 9.81, 0.0]),
     label=st.sampled_from(["", "a new class"]),
     jitter=st.sampled_from([0, 0.004]),
+    packet=st.sampled_from([1, 8]),
 )
-def test_a_segment_affects_no_other(walk, load, rate, count, victim, value, label, jitter):
-    frame, victim = everything(walk(1.4 * count + 0.3, rate)), victim % count
+def test_a_segment_affects_no_other(walk, load, rate, count, victim, value, label, jitter, packet):
+    frame, victim = everything(walk(1.4 * count + 0.5, rate)), victim % count
     frame.loc[1:, "timestamp"] += (
         np.random.default_rng(0).normal(0, jitter, len(frame) - 1).round(3)
     )
+    frame["timestamp"] = frame.timestamp.to_numpy()[np.arange(len(frame)) // packet * packet]
     frame = frame.round({"timestamp": 6})
     changed = frame.copy()
     inside = (frame.timestamp * 1e6).round() // 1_400_000 == victim
@@ -130,7 +132,8 @@ def test_a_segment_affects_no_other(walk, load, rate, count, victim, value, labe
     np.testing.assert_array_equal(after.signal[others], before.signal[others])
     np.testing.assert_array_equal(row_labels(after)[others], row_labels(before)[others])
     own = after.signal[~others]
-    assert np.isfinite(own).all() if value <= 1e8 else np.isnan(own).all()
+    asleep = np.arange(9) < (3 if value == 0 else 0)
+    assert (np.isnan(own) == (asleep | (not value <= 1e8))).all()
     assert set(row_labels(after)[~others]) == {label}
 
 

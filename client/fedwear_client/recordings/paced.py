@@ -1,0 +1,121 @@
+"""Samples from a device that states the time of one sample a block, and ticks evenly between."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import pairwise
+from tempfile import TemporaryFile
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedwear_client.recordings.cells import Floats
+from fedwear_client.recordings.stream import Coverage, Spooled, Values
+from fedwear_common.storage import cache_folder
+
+_STRIDE = 1024
+
+
+class PacedStream(Spooled):
+    """No time is stored for each sample, and none is searched for, which makes a week quick.
+
+    Values are spooled in blocks of (channels, rows).
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__(width)
+        self._file = TemporaryFile(dir=cache_folder(), buffering=0)  # noqa: SIM115
+        self._edges = [0]
+        self._timed: list[tuple[Floats, Floats]] = []
+
+    def close(self) -> None:
+        self._file.close()
+
+    def add_paced(self, rows: NDArray[np.int64], times: Floats, values: Values) -> None:
+        """Adds (count, width) values, of which those in `rows` have these `times`."""
+        if not len(values):
+            return
+        channels = np.ascontiguousarray(values.T)
+        self._file.write(channels.data)
+        self._timed.append((rows.astype(float) + self.rows, times))
+        self.note_peak(times[0], np.inf, channels)
+        if len(self.peaks) > 1:
+            self.peaks[-2] = (self.peaks[-2][0], times[0], self.peaks[-2][2])
+        self.rows += len(values)
+        self._edges.append(self.rows)
+
+    @cached_property
+    def _knots(self) -> tuple[Floats, Floats]:
+        """Rows and their times, with the last row before each gap and the last of all."""
+        rows, times = (np.concatenate(parts) for parts in zip(*self._timed, strict=True))
+        counts = np.diff(rows, append=self.rows)
+        waits = np.diff(times, append=np.inf)
+        step = float(np.median((waits / counts)[:-1])) if len(rows) > 1 else np.nan
+        ends = np.flatnonzero((waits - counts * step > self._slack(step)) & (counts > 1))
+        return (
+            np.insert(rows, ends + 1, rows[ends] + counts[ends] - 1),
+            np.insert(times, ends + 1, times[ends] + (counts[ends] - 1) * step),
+        )
+
+    @staticmethod
+    def _slack(step: float) -> float:
+        """The most by which a block may start late without a sample having been lost."""
+        return 20 * step
+
+    def doubles_back(self, *, allow_copies: bool) -> bool:
+        return bool((np.diff(self._knots[1]) <= 0).any())
+
+    @cached_property
+    def coverage(self) -> Coverage:
+        rows, times = self._knots
+        breaks = np.flatnonzero((np.diff(rows) == 1) & (np.diff(times) > self.gap))
+        first, last = times[np.r_[0, breaks + 1]].round(), times[np.r_[breaks, -1]].round()
+        return Coverage(first[last > first], last[last > first], 0)
+
+    def between(self, low: float, high: float, *, values: bool = True) -> tuple[Floats, Values]:
+        rows, times = self._nearby(low, high)
+        near = np.interp((low, high), times, rows).astype(int)
+        first, stop = max(near[0] - 1, 0), min(near[1] + 2, self.rows)
+        own = np.interp(np.arange(first, stop), rows, times).round()
+        inside = slice(*np.searchsorted(own, (low, high)))
+        return own[inside], self._read(first, stop).T[inside]
+
+    def interpolate(self, origin: float, asked: Floats) -> Values:
+        """(width, times) at ascending times after `origin`, which lie in one gap-free run."""
+        runs = self.coverage
+        run = max(np.searchsorted(runs.first, origin + asked[len(asked) // 2], "right") - 1, 0)
+        low = max(origin + asked[0], runs.first[run])
+        rows, times = self._nearby(low, max(low, min(origin + asked[-1], runs.last[run])))
+        inside = (times >= runs.first[run] - 1) & (times <= runs.last[run] + 1)
+        rows, times = rows[inside], times[inside] - origin
+        first, last = np.interp(asked[[0, -1]], times, rows).astype(int)
+        places = np.interp(asked, times, rows - first)
+        before = places.astype(np.intp)
+        share = (places - before).astype(np.float32)
+        values = self._read(first, min(last + 2, self.rows))
+        found: Values = values.take(before, axis=1, mode="clip")
+        rise = values[:, 1:].take(before, axis=1, mode="clip") if values.shape[1] > 1 else found * 1
+        rise -= found
+        rise *= share
+        found += rise
+        return found
+
+    def _nearby(self, low: float, high: float) -> tuple[Floats, Floats]:
+        rows, times = self._knots
+        first, stop = np.searchsorted(times, (low, high))
+        part = slice(max(first - 3, 0), stop + 3)
+        return rows[part], times[part]
+
+    def _ranges(self, strides: int) -> Iterator[tuple[float, float]]:
+        marks = np.interp(np.arange(0, self.rows, strides * _STRIDE), *self._knots).round()
+        return pairwise([*marks, np.inf])
+
+    def _read(self, first: int, stop: int) -> Values:
+        """(width, rows)."""
+        found = np.empty((self.width, stop - first), np.float32)
+        blocks = np.searchsorted(self._edges, (first, stop - 1), "right") - 1
+        for begin, end in pairwise(self._edges[blocks[0] : blocks[1] + 2]):
+            low, high = max(first, begin), min(stop, end)
+            for channel, into in enumerate(found[:, low - first : high - first]):
+                self._file.seek(4 * (self.width * begin + channel * (end - begin) + low - begin))
+                self._file.readinto(into.data)
+        return found
