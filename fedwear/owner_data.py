@@ -9,13 +9,12 @@ from typing import Self
 from fedwear_client.core.backend import Load
 from fedwear_client.recordings.cache import prepare_subject
 from fedwear_client.recordings.files import list_content
-from fedwear_client.recordings.flags import is_motion
 from fedwear_client.recordings.subjects import find_owner, named_people
 from fedwear_client.recordings.survey import lowest_rates
 from fedwear_common.errors import InputError
 from fedwear_common.settings.targets import USUAL_RATE
 from fedwear_common.signals.reading_options import NO_OPTIONS, ReadingOptions
-from fedwear_common.signals.sensors import Preparation, SensorName
+from fedwear_common.signals.sensors import SENSORS, Preparation, SensorName
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,7 @@ class OwnerData:
         if not self.synthetic:
             sensors = tuple(self.rates())
             # How fast motion has to be sampled is for each study to say.
-            lowest = tuple((sensor, 0.0) for sensor in sensors if is_motion(sensor))
+            lowest = tuple((sensor, 0.0) for sensor in sensors if SENSORS[sensor].is_motion)
             self.load(Preparation(sensors=sensors, rate=USUAL_RATE, lowest_rates=lowest))
 
     @classmethod

@@ -46,7 +46,7 @@ def fill_in(settings: Settings, dataset: Dataset, train: Sequence[str]) -> Setti
     data = data.replace(
         source=dataset.location,
         sensors=sensors,
-        rate=data.rate or _rate([rates[name] for name in sensors if _is_motion(name)]),
+        rate=data.rate or _rate([rates[name] for name in sensors if SENSORS[name].is_motion]),
         window=data.window or usual.window_seconds,
     )
     supplied = usual.targets
@@ -65,10 +65,6 @@ def _over(supplied: TargetSettings, own: TargetSettings) -> TargetSettings:
         shown = dict(zip(map(str.casefold, supplied.classes), supplied.display, strict=True))
         supplied = supplied.replace(display=[shown.get(c.casefold(), c) for c in own.classes])
     return supplied.replace(**own.model_dump(exclude_none=True))
-
-
-def _is_motion(sensor: SensorName) -> bool:
-    return SENSORS[sensor].features in ("acceleration", "rotation")
 
 
 def _rate(recorded: Sequence[float]) -> float:

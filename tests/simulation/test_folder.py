@@ -63,10 +63,13 @@ def test_the_documented_layout(zipped, make):
     both = ACC.replace(sensors=("acc", "eda"))
     two, ten, eleven = (folder.load(subject, both) for subject in folder.subjects)
     assert spans(two.stretches) == [(0, 500, 0), (500, 1000, 0)]
-    assert (two.classes, spans(two.activity)) == (("sit", "walk"), [(0, 200, 1), (200, 450, 0)])
+    assert (two.labels["activity"].classes, spans(two.labels["activity"])) == (
+        ("sit", "walk"),
+        [(0, 200, 1), (200, 450, 0)],
+    )
     assert np.isnan(two.signal[:, 3]).all()
-    assert (spans(ten.fatigue), spans(ten.activity)) == ([(100, 500, 3.5)], [])
-    assert (len(eleven.signal), eleven.classes) == (500, ())
+    assert (spans(ten.labels["fatigue"]), list(ten.labels)) == ([(100, 500, 3.5)], ["fatigue"])
+    assert (len(eleven.signal), eleven.labels) == (500, {})
 
 
 def test_a_subject_without_the_sensor_loads_empty(make):
@@ -94,13 +97,13 @@ def test_a_subject_may_hand_in_zipped_exports(make, tmp_path):
     shutil.make_archive(day, "zip", day)
     shutil.rmtree(day)
     folder = make({"fatigue_labels.csv": "subject,recording,fatigue\ns1,day.zip,4"}, zipped=True)
-    assert spans(folder.load("s1", ACC).fatigue) == [(0, 500, 4)]
+    assert spans(folder.load("s1", ACC).labels["fatigue"]) == [(0, 500, 4)]
 
 
 def test_other_subjects_files_and_rows_do_no_harm(make):
     labels = "subject,fatigue\ns1,7\ns2,exhausted\n"
     folder = make({"s1.csv": recording(), "s2.csv": "broken", "fatigue_labels.csv": labels})
-    assert spans(folder.load("s1", ACC).fatigue) == [(0, 500, 7)]
+    assert spans(folder.load("s1", ACC).labels["fatigue"]) == [(0, 500, 7)]
 
 
 def test_a_broken_sensor_stops_only_a_study_that_names_it(make):
@@ -120,8 +123,8 @@ def test_labels_per_recording(make):
     files["activity_labels.csv"] = "subject,recording,activity\ns1,2.evening,sit\n"
     files["fatigue_labels.csv"] = "subject,recording,fatigue\ns1,2.evening.csv,9\ns1,1.morning,0\n"
     prepared = make(files).load("s1", ACC)
-    assert spans(prepared.fatigue) == [(0, 500, 0), (500, 1000, 9)]
-    assert spans(prepared.activity) == [(500, 1000, 0)]
+    assert spans(prepared.labels["fatigue"]) == [(0, 500, 0), (500, 1000, 9)]
+    assert spans(prepared.labels["activity"]) == [(500, 1000, 0)]
 
 
 @pytest.mark.parametrize(
@@ -138,7 +141,7 @@ def test_labels_per_recording(make):
 def test_intervals_in_any_spelling_of_the_recordings_clock(interval, make):
     labels = f"subject,start_time,end_time,label\ns1,{interval},walk\n"
     folder = make({"s1.csv": recording(start=UNIX_MS), "activity_labels.csv": labels})
-    assert spans(folder.load("s1", ACC).activity) == [(100, 250, 0)]
+    assert spans(folder.load("s1", ACC).labels["activity"]) == [(100, 250, 0)]
 
 
 @pytest.mark.parametrize(
@@ -196,7 +199,13 @@ def test_the_cache_serves_repeats_and_notices_changes(make, monkeypatch, tmp_pat
     assert (len(builds), type(again.signal)) == (1, np.memmap)
     assert make({"s1.csv": recording(0.25)}).load("s1", ACC).signal[0, 0] == 0.25
     assert first.signal[0, 0] == again.signal[0, 0] == np.float32(0.1)
-    assert make({"fatigue_labels.csv": "subject,fatigue\ns1,2"}).load("s1", ACC).fatigue.value == 2
+    assert (
+        make({"fatigue_labels.csv": "subject,fatigue\ns1,2"})
+        .load("s1", ACC)
+        .labels["fatigue"]
+        .value
+        == 2
+    )
     (entry,) = (tmp_path / "cache/prepared").iterdir()
     entry.write_bytes(entry.read_bytes()[12:])
     assert make({}).load("s1", ACC).signal[-1].tolist() == [0.25, 0, -1]

@@ -75,19 +75,21 @@ def test_each_trial_is_one_labelled_stretch_of_unchanged_values(tmp_path, part, 
     prepared = dataset.load("10", BOTH)
     signals["10"][:, 3:] += np.nan if part == B else 0
     np.testing.assert_allclose(prepared.signal, signals["10"], atol=1e-6)
-    for spans in prepared.stretches, prepared.activity:
+    for spans in prepared.stretches, prepared.labels["activity"]:
         assert spans.first.tolist() == [0, 300, 390, 840]
         assert spans.stop.tolist() == [300, 390, 840, 1360]
-    assert [prepared.classes[int(i)] for i in prepared.activity.value] == [t[:3] for t in TRIALS]
+    assert [
+        prepared.labels["activity"].classes[int(i)] for i in prepared.labels["activity"].value
+    ] == [t[:3] for t in TRIALS]
     assert not prepared.stretches.value.any()
-    assert not len(prepared.fatigue.value)
+    assert list(prepared.labels) == ["activity"]
 
 
 def test_segments_keep_their_labels_when_short_trials_yield_none(folder):
     dataset = open_dataset(str(folder))
     prepared = dataset.load("1", ACC.replace(segment=250))
     assert prepared.stretches.value.tolist() == [0, 0, 0, 5]
-    assert prepared.activity.value.tolist() == [0, 2, 5, 5]
+    assert prepared.labels["activity"].value.tolist() == [0, 2, 5, 5]
     whole = dataset.load("1", ACC).signal
     np.testing.assert_allclose(prepared.signal, whole[np.r_[:250, 390:640, 840:1340]], atol=1e-6)
     assert dataset.load("1", ACC.replace(segment=500)).activity.value.tolist() == [5]
@@ -96,7 +98,7 @@ def test_segments_keep_their_labels_when_short_trials_yield_none(folder):
 
 def test_another_rate_is_resampled(folder):
     prepared = open_dataset(str(folder)).load("1", ACC.replace(rate=25))
-    assert prepared.activity.stop.tolist() == [150, 195, 420, 680]
+    assert prepared.labels["activity"].stop.tolist() == [150, 195, 420, 680]
 
 
 def test_a_subject_opens_only_their_own_files_and_only_once(folder, monkeypatch):
@@ -115,7 +117,7 @@ def test_a_partial_copy_offers_the_test_subjects_that_it_has(tmp_path, present, 
     (tmp_path / "sit_5/sub_2.csv").unlink()
     dataset = open_dataset(str(tmp_path))
     assert dataset.protocols.test_subjects == tested
-    assert dataset.load("2", ACC).activity.value.tolist() == [0, 0, 5]
+    assert dataset.load("2", ACC).labels["activity"].value.tolist() == [0, 0, 5]
     with pytest.raises(InputError, match=r"no subject '1'\. Name one of 2, "):
         dataset.load("1", ACC)
 

@@ -65,7 +65,7 @@ def test_any_rate_and_segment_give_a_well_formed_subject(subject, rate, segment)
     assert np.isfinite(prepared.signal).all()
     assert np.array_equal(np.append(stretches.first, rows), np.append(0, stretches.stop))
     assert segment is None or (stretches.stop - stretches.first == segment).all()
-    for spans in stretches, prepared.activity, prepared.fatigue:
+    for spans in stretches, prepared.labels["activity"], prepared.labels["fatigue"]:
         assert (spans.first < spans.stop).all()
         assert (spans.stop <= np.append(spans.first[1:], rows)).all()
 
@@ -79,7 +79,7 @@ def test_every_rate_samples_the_same_person(people):
 def test_segments_cut_the_recordings_and_change_no_value_or_label(people):
     def by_row(prepared):
         rows = np.column_stack([prepared.signal, np.full((len(prepared.signal), 2), -1)])
-        for column, spans in (-2, prepared.activity), (-1, prepared.fatigue):
+        for column, spans in (-2, prepared.labels["activity"]), (-1, prepared.labels["fatigue"]):
             for first, stop, value in zip(spans.first, spans.stop, spans.value, strict=True):
                 rows[first:stop, column] = value
         return rows.reshape(5, -1, 16)
@@ -91,10 +91,16 @@ def test_segments_cut_the_recordings_and_change_no_value_or_label(people):
 
 def test_everyone_labels_every_activity_and_leaves_some_time_unlabelled(people):
     for prepared in people:
-        assert prepared.classes == COHORT.protocols.targets["activity"].classes
-        assert set(prepared.activity.value) == set(range(6))
-        assert 0.7 < (prepared.activity.stop - prepared.activity.first).sum() / 30_000 < 0.9
-        assert ((prepared.fatigue.value >= 0) & (prepared.fatigue.value <= 10)).all()
+        assert prepared.labels["activity"].classes == COHORT.protocols.targets["activity"].classes
+        assert set(prepared.labels["activity"].value) == set(range(6))
+        assert (
+            0.7
+            < (prepared.labels["activity"].stop - prepared.labels["activity"].first).sum() / 30_000
+            < 0.9
+        )
+        assert (
+            (prepared.labels["fatigue"].value >= 0) & (prepared.labels["fatigue"].value <= 10)
+        ).all()
 
 
 def test_people_differ_in_gait_orientation_and_physiology(people):

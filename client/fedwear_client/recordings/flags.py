@@ -20,10 +20,6 @@ _STUCK_SECONDS, _IDLE_SECONDS = 4, 10
 _STILL = 1e-5  # Filters leave this much of a ripple on a constant.
 
 
-def is_motion(sensor: SensorName) -> bool:
-    return SENSORS[sensor].features in _RANGES
-
-
 def clipped_times(sensor: SensorName, stream: Spooled, scale: float) -> tuple[float, Floats]:
     """The range that samples pile up at, and the times of those samples, if they do.
 

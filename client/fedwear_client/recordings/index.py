@@ -11,7 +11,7 @@ from fedwear_client.recordings.alignment import Alignment, Stretch
 from fedwear_client.recordings.cells import Floats
 from fedwear_client.recordings.clock import SECOND, is_date
 from fedwear_client.recordings.facts import Facts
-from fedwear_client.recordings.flags import Stillness, clipped_times, is_motion
+from fedwear_client.recordings.flags import Stillness, clipped_times
 from fedwear_client.recordings.placing import Intervals
 from fedwear_client.recordings.prepared import Flag, Labels, Prepared, Spans, Timeline
 from fedwear_client.recordings.resampling import Pieces, hold
@@ -60,7 +60,7 @@ class SignalIndex(Record):
             },
             Timeline(tuple(each.name for each in recordings), **_fields(self.timeline, _MOMENT)),
             {flag: Spans(**_fields(spans, _SPAN)) for flag, spans in self.flags.items()},
-            tuple(f"{each.name}: {note}" for each in recordings for note in each.notes),
+            tuple(note for each in recordings for note in each.notes),
         )
 
 
@@ -99,7 +99,9 @@ class SignalWriter:
         for stretch in alignment.stretches:
             starts.append(self.rows)
             watched = {
-                s: Stillness(s, rate) for s in stretch.sensors if is_motion(s) and not sealed
+                s: Stillness(s, rate)
+                for s in stretch.sensors
+                if SENSORS[s].is_motion and not sealed
             }
             for pieces, rows in alignment.chunks(stretch):
                 self.out.write(rows.data)
@@ -144,7 +146,7 @@ class SignalWriter:
     def _flag_clipping(self, alignment: Alignment, starts: Sequence[int]) -> list[str]:
         notes = []
         for sensor, (term, *others) in alignment.terms.items():
-            if others or not (is_motion(sensor) and term.unit and starts):
+            if others or not (SENSORS[sensor].is_motion and term.unit and starts):
                 continue
             limit, times = clipped_times(sensor, term.stream, term.unit.scale)
             if len(times):

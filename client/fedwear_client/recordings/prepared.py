@@ -75,15 +75,3 @@ class Prepared:
     timeline: Timeline | None = None
     flags: Mapping[Flag, Spans] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
-
-    @property
-    def activity(self) -> Labels:
-        return self.labels.get("activity") or Labels.empty(())
-
-    @property
-    def classes(self) -> tuple[str, ...]:
-        return self.activity.classes or ()
-
-    @property
-    def fatigue(self) -> Labels:
-        return self.labels.get("fatigue") or Labels.empty()

@@ -58,6 +58,10 @@ class Sensor:
     def is_vector(self) -> bool:
         return len(self.channels) == 3
 
+    @property
+    def is_motion(self) -> bool:
+        return self.features in ("acceleration", "rotation")
+
     def unit_named(self, name: str) -> PhysicalUnit:
         return next(unit for unit in self.units if unit.name == name)
 

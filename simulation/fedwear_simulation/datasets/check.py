@@ -12,7 +12,6 @@ from rich.text import Text
 
 from fedwear_client.recordings.cells import tidy
 from fedwear_client.recordings.facts import Facts
-from fedwear_client.recordings.flags import is_motion
 from fedwear_client.recordings.prepared import Labels, Prepared
 from fedwear_client.recordings.problems import ProblemList
 from fedwear_common.errors import InputError
@@ -168,7 +167,7 @@ def _check_subject(
         sensors=tuple(SENSORS),
         rate=_RATE,
         targets=tuple((name, None) for name in targets) or None,
-        lowest_rates=tuple((sensor, 0) for sensor in SENSORS if is_motion(sensor)),
+        lowest_rates=tuple((sensor, 0) for sensor in SENSORS if SENSORS[sensor].is_motion),
     )
     if isinstance(dataset, Folder):
         prepared, facts = dataset.examine(subject, preparation)
@@ -189,7 +188,6 @@ def _from_signal(prepared: Prepared) -> SubjectCheck:
         seconds=round(len(prepared.signal) / _RATE, 2),
         gaps=gaps,
         labels={name: _summary(own) for name, own in prepared.labels.items() if len(own.value)},
-        notes=list(prepared.notes),
     )
 
 
@@ -213,6 +211,7 @@ def _from_facts(facts: Facts) -> dict[str, object]:
         "units": {sensor: sorted({f.unit for f in found}) for sensor, found in read.items()},
         "formats": sorted({recording.format for recording in recordings}),
         "gaps": sum(recording.gaps for recording in recordings),
+        "notes": [f"{each.name}: {note}" for each in recordings for note in each.notes],
         "inferred": sorted({*facts.inferred}.union(*(each.inferred for each in recordings))),
         "dropped": dict(sum((Counter(r.dropped) for r in recordings), Counter(facts.dropped))),
     }

@@ -94,13 +94,14 @@ def test_chunks_join_without_a_seam(segment, walk, load, monkeypatch):
     chunked = load(frame, segment=segment)
     np.testing.assert_allclose(chunked.signal, whole.signal, atol=1e-5)
     np.testing.assert_equal(vars(chunked.stretches), vars(whole.stretches))
-    np.testing.assert_equal(vars(chunked.activity), vars(whole.activity))
+    np.testing.assert_equal(vars(chunked.labels["activity"]), vars(whole.labels["activity"]))
 
 
 def row_labels(prepared):
     names = np.full(len(prepared.signal), "", object)
-    for first, stop, value in zip(*list(vars(prepared.activity).values())[:3], strict=True):
-        names[first:stop] = prepared.classes[int(value)]
+    labels = prepared.labels["activity"]
+    for first, stop, value in zip(labels.first, labels.stop, labels.value, strict=True):
+        names[first:stop] = labels.classes[int(value)]
     return names
 
 
