@@ -1,4 +1,4 @@
-"""A command's result: for a person, or with `--json` for a script."""
+"""Prints a command's result for a person, or with `--json` for a script."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, TypeVar

@@ -1,4 +1,4 @@
-"""Windows to calibrate and check a graph on. They are invented, so they cost no privacy."""
+"""Invents windows to calibrate and check a graph on, so that neither costs any privacy."""
 
 import numpy as np
 import torch

@@ -1,4 +1,4 @@
-"""onnxruntime-web, fetched once by the user's own npm and verified."""
+"""Fetches onnxruntime-web once, with the user's own npm, and verifies it."""
 
 import base64
 import hashlib
@@ -22,11 +22,11 @@ _TIMEOUT_SECONDS = 180
 
 
 class Unavailable(Exception):
-    """The message gives the cause and the remedy."""
+    """The runtime cannot be had. The message gives the cause and the remedy."""
 
 
 def web_runtime() -> dict[str, bytes]:
-    """The page's files by name."""
+    """Returns the runtime's files under the names that the page gives them."""
     with tarfile.open(fileobj=BytesIO(archive()), mode="r|gz") as packed:
         return {
             _MEMBERS[member.name]: file.read()

@@ -17,6 +17,7 @@ from docs.manual import GUIDES, ROOT, blocks, commands, spans
 from fedwear.cli import app
 from fedwear_common.settings.names import dotted
 from fedwear_common.settings.schema import Settings
+from fedwear_common.targets.presets import SHORT_SETTINGS
 
 CHECKED = [*GUIDES, "docs/benchmarks.md", "docs/secure-sum.md"]
 
@@ -88,7 +89,10 @@ def flags(command):
 
 @pytest.mark.parametrize("page", GUIDES)
 def test_flags_and_settings_in_sentences_exist(page):
-    names = dotted(Settings().model_dump())
+    settings = Settings().model_dump()
+    tables = {name: table for name, table in settings.items() if isinstance(table, dict)}
+    names = {*dotted(settings), *SHORT_SETTINGS}
+    names |= {f"{name}.{key}" for name, table in tables.items() for key in table}
     sections = "|".join({name.partition(".")[0] for name in names if "." in name})
     known = {*flags(get_command(app)), "--help"}
     known |= {name[: dot.start()] for name in names for dot in re.finditer(r"\.|$", name)}

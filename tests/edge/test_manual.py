@@ -3,16 +3,24 @@
 import shutil
 import ssl
 import subprocess
+import time
 
 import httpx
 import pytest
+from typer.testing import CliRunner
 
 import fedwear
-from deployment.rig import succeed, until
 from doc_lines import block, line, running, shell
 from edge.specimens import MOTION, assert_same, samples, save_run, write
+from fedwear.cli import app
 from fedwear.export import bundling
 from ports import free_port
+
+
+def succeed(*words):
+    done = CliRunner().invoke(app, words, catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+    return " ".join(done.stdout.split())
 
 
 def test_a_run_is_exported_and_predicts(tmp_path, monkeypatch):
@@ -47,12 +55,14 @@ def hosted(tmp_path):
         with running(command, tmp_path), httpx.Client(verify=verify, trust_env=False) as client:
 
             def fetch(name):
-                try:
-                    return client.get(f"{url}/{name}")
-                except httpx.ConnectError:
-                    return None
+                for _ in range(600):
+                    try:
+                        return client.get(f"{url}/{name}")
+                    except httpx.ConnectError:
+                        time.sleep(0.1)
+                pytest.fail("the host never answered")
 
-            assert "javascript" in until(lambda: fetch("app.js"), 60).headers["content-type"]
+            assert "javascript" in fetch("app.js").headers["content-type"]
             assert "application/wasm" in fetch("ort.wasm").headers["content-type"]
             assert fetch("privacy.json").status_code == 404
 

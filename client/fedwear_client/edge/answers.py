@@ -11,12 +11,11 @@ from numpy.typing import NDArray
 
 from fedwear_client.edge.predictor import Array, Predictor
 from fedwear_client.edge.smoothing import smoothed
-from fedwear_client.edge.status import Mask, Status, judge
+from fedwear_client.edge.status import Mask, Status, accelerometer, judge
 from fedwear_client.edge.stillness import motionless
 from fedwear_client.recordings.prepared import Prepared
 from fedwear_client.recordings.windows import Indices, Windows
 from fedwear_common.learning.spec import Contract
-from fedwear_common.signals.sensors import columns
 from fedwear_common.targets.kinds import Classification, Target
 
 Baselines = Mapping[str, Array]
@@ -128,7 +127,7 @@ class SensorChecks:
     def __init__(self, contract: Contract, windows: Windows) -> None:
         self._contract = contract
         self._published, self._short, self._stuck = np.zeros((3, len(windows)), bool)
-        if axes := columns(contract.sensors).get("acc"):
+        if axes := accelerometer(contract.sensors):
             self._published, self._short = motionless(windows, axes, contract.rate)
         if stuck := windows.prepared.flags.get("stuck"):
             middles = windows.first + windows.length // 2

@@ -1,4 +1,4 @@
-"""The latest rows of a live stream."""
+"""Buffers the latest rows of a live stream."""
 
 import numpy as np
 
@@ -7,10 +7,10 @@ from fedwear_client.recordings.stream import Series, Values
 
 
 class Recent(Series):
-    """One sensor's samples in time order."""
+    """Holds one sensor's latest samples in time order."""
 
     def __init__(self, times: Floats, values: Values, step: float | None = None) -> None:
-        """Without `step`, it is judged as a file's is."""
+        """Without `step`, the time between samples is estimated as it is for a file."""
         self.times, self._values = times, values
         self.rows, self.width = values.shape
         if step is not None:
@@ -22,7 +22,7 @@ class Recent(Series):
 
 
 class Ring:
-    """Rows in the order of their arrival. It grows only while none can be overwritten."""
+    """A ring buffer of rows in the order of their arrival, which grows when it is full."""
 
     def __init__(self, width: int) -> None:
         self._times, self._values = np.empty(0), np.empty((0, width), np.float32)

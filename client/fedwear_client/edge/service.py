@@ -1,4 +1,4 @@
-"""The streaming predictor over gRPC, as `fedwear.proto` describes it."""
+"""Serves the streaming predictor over gRPC, as `fedwear.proto` describes it."""
 
 import asyncio
 import hmac
@@ -72,7 +72,7 @@ class Endpoint:
         return f"[{self.host}]:{port}" if ":" in self.host else f"{self.host}:{port}"
 
     def open(self, server: grpc.aio.Server) -> str:
-        """The address, with the port that was chosen."""
+        """Binds the server, and returns the address with the port that was chosen."""
         address = self.address(self.port)
         try:
             if not (self.certificate and self.key):
@@ -102,17 +102,17 @@ class _Service:
         self._streams = 0
 
     async def describe(self, _: bytes, context: Context) -> bytes:
-        await self._admit(context)
+        await self._authenticate(context)
         return description_message(self._bundle.manifest).SerializeToString()
 
     async def predict(self, _: object, context: Context) -> None:
-        await self._admit(context)
+        await self._authenticate(context)
         if self._streams >= self._limits.streams:
             full = f"the server has its {self._limits.streams} streams. Try again later."
             await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, full)
         self._streams += 1
         try:
-            await self._converse(context)
+            await self._answer_stream(context)
         except DecodeError:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "a message is not `Samples`.")
         except InputError as error:
@@ -121,11 +121,11 @@ class _Service:
             idle = (
                 f"the stream stalled for {self._limits.idle_seconds:g} s or more. Open a new one."
             )
-            await self._promptly(context.abort(grpc.StatusCode.DEADLINE_EXCEEDED, idle))
+            await self._within_idle_limit(context.abort(grpc.StatusCode.DEADLINE_EXCEEDED, idle))
         finally:
             self._streams -= 1
 
-    async def _converse(self, context: Context) -> None:
+    async def _answer_stream(self, context: Context) -> None:
         """Only new samples and finished windows keep a stream's slot. Mere messages do not."""
         contract, idle = self._bundle.contract, self._limits.idle_seconds
         predictor, width = None, len(self._bundle.manifest.channels)
@@ -156,13 +156,13 @@ class _Service:
     async def _send(self, context: Context, predictions: list[Prediction]) -> None:
         for prediction in predictions:
             message = prediction_message(self._bundle.contract, prediction)
-            await self._promptly(context.write(message.SerializeToString()))
+            await self._within_idle_limit(context.write(message.SerializeToString()))
 
-    async def _promptly(self, step: Awaitable[T]) -> T:
+    async def _within_idle_limit(self, step: Awaitable[T]) -> T:
         async with asyncio.timeout(self._limits.idle_seconds):
             return await step
 
-    async def _admit(self, context: Context) -> None:
+    async def _authenticate(self, context: Context) -> None:
         shown = dict(context.invocation_metadata() or ()).get("authorization", "")
         wanted = f"Bearer {self._token}".encode()
         if self._token and not hmac.compare_digest(str(shown).encode(), wanted):

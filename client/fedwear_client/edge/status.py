@@ -37,6 +37,11 @@ _DRY = 0.05  # In microsiemens (Böttcher et al. 2022).
 _COLD = 26.0  # In Celsius (Zhou et al. 2015).
 
 
+def accelerometer(sensors: Sequence[SensorName]) -> slice | None:
+    """Returns the channels that the rules of `stillness` apply to, if there are any."""
+    return columns(sensors).get("acc")
+
+
 def judge(
     windows: Array, sensors: Sequence[SensorName], rate: float
 ) -> tuple[NDArray[np.int8], Mask]:

@@ -1,4 +1,4 @@
-"""Predictions as samples arrive.
+"""Predicts as samples arrive.
 
 Stretches and rows come from the code that prepares a file, applied to the latest samples. A window
 is answered once no later sample can change it, so chunk sizes decide nothing but the delay.
@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fedwear_client.edge.answers import answer_windows, baseline_share, no_answers, sensor_status
-from fedwear_client.edge.pace import Pace
 from fedwear_client.edge.predictions import Prediction, answer_columns, leading_target
 from fedwear_client.edge.predictor import Array, Predictor
+from fedwear_client.edge.rate import RateEstimate
 from fedwear_client.edge.ring import Recent, Ring
-from fedwear_client.edge.status import Status
+from fedwear_client.edge.status import Status, accelerometer
 from fedwear_client.edge.stillness import StillnessMonitor
 from fedwear_client.recordings import alignment
 from fedwear_client.recordings.alignment import RAGGED_SECONDS, Stretch
@@ -39,7 +39,7 @@ _PATIENCE = 0.1 * SECOND  # Between looks at a window that waits for a slow sens
 
 
 @dataclass
-class _Progress:
+class _StretchProgress:
     """How far the answers have come in one stretch.
 
     Attributes:
@@ -72,12 +72,12 @@ class StreamingPredictor:
         self._leading = leading_target(contract)
         self._length, self._hop = self._leading.window, self._leading.hop
         self._reach = reach(contract.rate, contract.sensors) + 1
-        self._paces: dict[SensorName, Pace] = {}
+        self._rates: dict[SensorName, RateEstimate] = {}
         longest = self._memory(LONGEST_OPENING) + self._lateness
         self._most_rows = MAX_ROWS_A_SECOND * longest / SECOND
         self._baselines: dict[str, Array] = {}
         self._origin: float | None = None
-        self._progress: _Progress | None = None
+        self._progress: _StretchProgress | None = None
         self._latest = self._due = self._done = -np.inf
 
     @property
@@ -86,7 +86,7 @@ class StreamingPredictor:
         return float(self._latest / SECOND)
 
     def push(self, times: ArrayLike, values: ArrayLike) -> list[Prediction]:
-        """The predictions that these samples complete.
+        """Returns the predictions that these samples complete.
 
         Args:
             times: (rows,) seconds, on any clock.
@@ -99,7 +99,7 @@ class StreamingPredictor:
         return [row for rows in self.push_slowly(times, values) for row in rows]
 
     def push_slowly(self, times: ArrayLike, values: ArrayLike) -> Iterator[list[Prediction]]:
-        """As `push`, a bounded amount of work at a time."""
+        """Works as `push` does, but yields after each bounded piece of work."""
         ticks, samples = self._checked(times, values)
         for first in range(0, len(ticks), _SLICE):
             part = slice(first, first + _SLICE)
@@ -113,10 +113,10 @@ class StreamingPredictor:
             yield []
 
     def close(self) -> list[Prediction]:
-        """The predictions that were waiting for later samples."""
+        """Ends the stream, and returns the predictions that were waiting for later samples."""
         rows, seen = list(self._advance(np.inf)), np.isfinite(self._latest)
         self._latest = np.inf
-        missing = [sensor for sensor in self._contract.sensors if sensor not in self._paces]
+        missing = [sensor for sensor in self._contract.sensors if sensor not in self._rates]
         if seen and missing:
             raise InputError(
                 f"{_NAME}: it had no run of samples of {' or '.join(missing)}, which the model "
@@ -148,24 +148,27 @@ class StreamingPredictor:
         )
 
     def _memory(self, gap: float) -> float:
-        """Microseconds: the longest window, and all that can affect it or hold it up."""
+        """Returns the microseconds to keep: the longest window, and all that can affect it."""
         longest = max(target.window for target in self._contract.targets)
         rows = longest + max(self._length, self._hop) + 2 * self._reach
         return rows * self._row + 2 * (RAGGED_SECONDS * SECOND + gap)
 
     def _advance(self, final: float) -> Iterator[Prediction]:
-        """Every sample before `final` has arrived. What is before `known` follows from them."""
+        """Yields the predictions that are settled, now that every sample before `final` is here.
+
+        `known` is the time up to which no later sample can change a resampled row.
+        """
         times, values = self._ring.ordered(final)
         series, known = {}, final
         for sensor, place in columns(self._contract.sensors).items():
             usable = (np.abs(values[:, place]) <= LARGEST_VALUE).all(1)
             own = times[usable], values[usable, place]
-            if sensor not in self._paces:
-                known = min(known, self._judge(sensor, *own, final))
-            if (pace := self._paces.get(sensor)) and usable.any():
-                pace.follow(own[0])
-                self._require_rate(sensor, SECOND / pace.step)
-                recent = series[sensor] = Recent(*own, pace.step)
+            if sensor not in self._rates:
+                known = min(known, self._check_opening(sensor, *own, final))
+            if (estimate := self._rates.get(sensor)) and usable.any():
+                estimate.follow(own[0])
+                self._require_rate(sensor, SECOND / estimate.step)
+                recent = series[sensor] = Recent(*own, estimate.step)
                 if final - recent.times[-1] <= recent.gap:
                     known = min(known, recent.times[-1])
         starts = [first for recent in series.values() for first in recent.coverage.first[:1]]
@@ -177,8 +180,13 @@ class StreamingPredictor:
         gap = max((recent.gap for recent in series.values()), default=0)
         self._ring.forget(known - self._memory(gap))
 
-    def _judge(self, sensor: SensorName, times: Floats, values: Values, final: float) -> float:
-        """Judges a sensor by its opening. Until then, returns when that begins."""
+    def _check_opening(
+        self, sensor: SensorName, times: Floats, values: Values, final: float
+    ) -> float:
+        """Checks a sensor's rate and unit once its first seconds are complete.
+
+        Returns `final` if they are, and else the time at which they begin.
+        """
         if not len(times):
             return final
         end = min(opening_end(times), times[0] + LONGEST_OPENING)
@@ -187,11 +195,11 @@ class StreamingPredictor:
         chosen = times <= end
         opening = Recent(times[chosen], values[chosen])
         if np.isnan(opening.rate):  # A lone sample is no run.
-            return self._judge(sensor, times[~chosen], values[~chosen], final)
+            return self._check_opening(sensor, times[~chosen], values[~chosen], final)
         self._require_rate(sensor, opening.rate)
-        if sensor == "acc":
+        if accelerometer([sensor]):
             require_gravity(_NAME, opening, G, stated=True)
-        self._paces[sensor] = Pace(opening)
+        self._rates[sensor] = RateEstimate(opening)
         return final
 
     def _require_rate(self, sensor: SensorName, rate: float) -> None:
@@ -202,7 +210,7 @@ class StreamingPredictor:
     def _answer(
         self, series: dict[SensorName, Recent], origin: float, known: float
     ) -> Iterator[Prediction]:
-        """`known` counts rows."""
+        """Answers each new window that ends before the row `known`."""
         contract, length = self._contract, self._length
         ragged = RAGGED_SECONDS * contract.rate
         parts = {s: [series[s]] if s in series else [] for s in contract.sensors}
@@ -213,7 +221,7 @@ class StreamingPredictor:
                 continue
             # The buffer may have lost the start of the stretch that is under way.
             if not progress or found.first >= progress.stop:
-                progress = _Progress(found.first, StillnessMonitor(contract.rate))
+                progress = _StretchProgress(found.first, StillnessMonitor(contract.rate))
             stretch = replace(found, first=progress.first)
             while (first := stretch.first + progress.answered * self._hop) + length <= stretch.stop:
                 # Whether a stretch lasts long enough to count must be known too.
@@ -227,12 +235,12 @@ class StreamingPredictor:
         self._due = max(self._due, origin + upcoming * self._row)
 
     def _predict(
-        self, cut: Callable[[int, int], Array], progress: _Progress, first: int
+        self, cut: Callable[[int, int], Array], progress: _StretchProgress, first: int
     ) -> Prediction:
         """Answers the window that starts at row `first`. `cut` gives the rows in a range."""
         contract, stop = self._contract, first + self._length
         window, rules = cut(first, stop), (False, False)
-        if axes := columns(contract.sensors).get("acc"):
+        if axes := accelerometer(contract.sensors):
             fresh = window[0, max(progress.stop - first, 0) :, axes]
             rules = progress.stillness.add(fresh)
         progress.answered, progress.stop = progress.answered + 1, stop

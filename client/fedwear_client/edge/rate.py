@@ -1,4 +1,4 @@
-"""How fast a live sensor runs."""
+"""Estimates the sampling rate of a live sensor."""
 
 import numpy as np
 
@@ -9,10 +9,10 @@ from fedwear_client.recordings.clock import SECOND, typical_step
 _PIECE, _MOST_PIECES = 128, 32
 
 
-class Pace:
-    """The `step` that a file of all the samples so far would have.
+class RateEstimate:
+    """Holds the `step` between samples that a file of all the samples so far would have.
 
-    Like a long file, it goes by pieces that are spread evenly, so its memory is bounded.
+    As for a long file, it comes from evenly spread pieces of the times, so memory is bounded.
     """
 
     def __init__(self, opening: Recent) -> None:
@@ -22,7 +22,7 @@ class Pace:
         self._seen, self._stride = 0, 1
 
     def follow(self, times: Floats) -> None:
-        """`times` are sorted, and may begin with some that it has had."""
+        """Takes sorted times, and ignores those that it has already seen."""
         self._times = np.append(self._times, times[times > self._times[-1]])
         while len(self._times) > _PIECE:
             steps, self._times = np.diff(self._times[: _PIECE + 1]), self._times[_PIECE:]
