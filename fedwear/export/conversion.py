@@ -10,6 +10,7 @@ from typing import Any
 
 import onnx
 import onnx_ir
+import onnxruntime
 import onnxscript.optimizer
 import torch
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass, CommonSubexpressionEliminationPass
@@ -47,30 +48,36 @@ def convert(
     Raises:
         torch.onnx.OnnxExporterError: The code has no ONNX form.
     """
-
-    def export(examples: tuple[Tensor, ...], batch: object) -> torch.onnx.ONNXProgram:
-        program = torch.onnx.export(
-            _Function(model, function).eval(),
-            examples,
-            input_names=list(inputs),
-            output_names=list(outputs),
-            opset_version=OPSET,
-            dynamic_shapes=(({0: batch},) * len(inputs),) if batch else None,
-            custom_translation_table={torch.ops.aten._fft_r2c.default: _real_fourier_transform},
-            optimize=False,
-            verbose=False,
-        )
-        assert program is not None
-        return program
-
+    module = _Function(model, function).eval()
     with quietly(), torch.no_grad():
-        program = export(tuple(inputs.values()), torch.export.Dim.AUTO)
-        if not program.exported_program or not program.exported_program.range_constraints:
-            program = export(tuple(example[:1] for example in inputs.values()), None)
-        graph = program.model
-        onnxscript.optimizer.optimize(
-            graph, input_size_limit=maxsize, output_size_limit=_LARGEST_FOLDED
-        )
+        graph = _export(module, inputs, outputs, batched=True)
+        # The exporter may write the examples' number into a graph that claims to take any.
+        three = {name: example[[1, 0, 1]] for name, example in inputs.items()}
+        if _agrees(graph, three, function(*three.values())):
+            return graph
+        first = {name: example[:1] for name, example in inputs.items()}
+        return _export(module, first, outputs, batched=False)
+
+
+def _export(
+    module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[str], *, batched: bool
+) -> onnx.ModelProto:
+    program = torch.onnx.export(
+        module,
+        tuple(inputs.values()),
+        input_names=list(inputs),
+        output_names=list(outputs),
+        opset_version=OPSET,
+        dynamic_shapes=(({0: torch.export.Dim.AUTO},) * len(inputs),) if batched else None,
+        custom_translation_table={torch.ops.aten._fft_r2c.default: _real_fourier_transform},
+        optimize=False,
+        verbose=False,
+    )
+    assert program is not None
+    graph = program.model
+    onnxscript.optimizer.optimize(
+        graph, input_size_limit=maxsize, output_size_limit=_LARGEST_FOLDED
+    )
     CommonSubexpressionEliminationPass()(graph)
     ClearMetadataAndDocStringPass()(graph)  # It holds stack traces, with this machine's paths.
     _shorten_names(graph.graph)
@@ -80,6 +87,26 @@ def convert(
     for value in *values, *converted.graph.initializer:
         del value.metadata_props[:]
     return converted
+
+
+def _agrees(
+    graph: onnx.ModelProto, inputs: Mapping[str, Tensor], expected: Sequence[Tensor]
+) -> bool:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    try:
+        session = onnxruntime.InferenceSession(graph.SerializeToString(), options)
+        found = session.run(None, {name: value.numpy() for name, value in inputs.items()})
+        torch.testing.assert_close(
+            [torch.from_numpy(each) for each in found],
+            list(expected),
+            rtol=0.02,
+            atol=0.02,
+            equal_nan=True,
+        )
+    except Exception:  # onnxruntime's errors have no narrower base in common.
+        return False
+    return True
 
 
 def _shorten_names(graph: onnx_ir.Graph) -> None:

@@ -154,7 +154,7 @@ class StreamingPredictor:
         return rows * self._row + 2 * (RAGGED_SECONDS * SECOND + gap)
 
     def _advance(self, final: float) -> Iterator[Prediction]:
-        """Yields the predictions that are settled, now that every sample before `final` is here.
+        """Yields the predictions that are settled, now that all samples before `final` are here.
 
         `known` is the time up to which no later sample can change a resampled row.
         """
