@@ -15,6 +15,8 @@ from fedwear_common.signals.sensors import SENSORS
 from fedwear_common.storage import is_vacant, write_atomically
 from fedwear_server.privacy.lineage import read_provenance
 from fedwear_server.privacy.statement import PRIVACY_FILE, Statement
+from fedwear_server.results.run_folder import CONFIG_FILE, Config
+from fedwear_simulation.datasets.catalogue import placement
 
 PAGE_FOLDER = "phone"
 
@@ -23,7 +25,7 @@ def export(run: str | Path, out: str | Path, carry: str | None = None) -> Manife
     """Writes the bundle `out`, whole or not at all. It names no participant.
 
     Args:
-        carry: Where the phone page says to carry the phone.
+        carry: Where the phone page says to carry the phone. A built-in data set supplies it.
 
     Raises:
         InputError: The run has no model with a head, its encoder has no ONNX form, or `out` exists.
@@ -56,7 +58,7 @@ def export(run: str | Path, out: str | Path, carry: str | None = None) -> Manife
         graphs=graphs,
         withheld=withheld,
         declarations=tuple(declaration.sentence for declaration in provenance.declarations),
-        placement=carry,
+        placement=carry or _placement(folder),
     )
     try:
         shown = page.files(manifest, files, web_runtime())
@@ -77,6 +79,11 @@ def _statement(folder: Path, provenance: Provenance) -> Statement:
     return stated.anonymous().replace(
         declarations=provenance.declarations, public_sources=provenance.public_sources
     )
+
+
+def _placement(folder: Path) -> str | None:
+    run = next((each for each in (folder, folder.parent) if (each / CONFIG_FILE).is_file()), None)
+    return placement(Config.read(run).origin.data) if run else None
 
 
 def _write(out: Path, files: dict[str, bytes], like: Path) -> None:

@@ -9,7 +9,6 @@ from fedwear_client.edge import status, stillness
 from fedwear_client.edge.bundle import Graph, Manifest, graph_file
 from fedwear_client.edge.predictions import column_prefix, leading_target
 from fedwear_client.recordings import resampling, stream
-from fedwear_client.recordings.alignment import lowest_rate
 from fedwear_client.recordings.clock import SECOND
 from fedwear_common.learning.spec import Contract
 from fedwear_common.targets.kinds import Classification, Target
@@ -51,7 +50,7 @@ def _settings(manifest: Manifest, graphs: dict[str, bytes]) -> dict[str, object]
             "names": list(labelled.display_names.items()) if labelled else [],
         },
         "limits": _limits(contract.rate),
-        "lowestRate": lowest_rate(contract.sensors[0], contract.rate),
+        "lowestRate": contract.preparation().lowest_rate(contract.sensors[0]),
         "openingSeconds": stream.OPENING / SECOND,
         "gapSeconds": stream.GAP_SECONDS,
         "gapSteps": stream.GAP_STEPS,

@@ -96,6 +96,8 @@ def test_flags_and_settings_in_sentences_exist(page):
     sections = "|".join({name.partition(".")[0] for name in names if "." in name})
     known = {*flags(get_command(app)), "--help"}
     known |= {name[: dot.start()] for name in names for dot in re.finditer(r"\.|$", name)}
-    mention = rf"(?:--set )?(--[a-z-]+|(?:{sections})\.(?!json|md|py|html|safetensors)[\w.]+\w)"
+    mention = (
+        rf"(?:--set )?(--[a-z-]+|(?:{sections})\.(?!json|md|py|html|safetensors|embed)[\w.]+\w)"
+    )
     said = {found[1] for span in spans(page) if (found := re.match(mention, span))}
     assert said - known == set()

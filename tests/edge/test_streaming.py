@@ -74,6 +74,17 @@ def test_repeated_swapped_and_lone_samples(tmp_path, probe):
     assert assert_streams_as_the_file(probe, tmp_path, times, rows, [1])
 
 
+@pytest.mark.parametrize(("packet", "spacing"), [(5, 0), (50, 0), (10, 2e-4), (50, 2e-4)])
+def test_samples_that_are_stamped_in_bursts_get_their_even_clock_back(packet, spacing):
+    (times, rows), probe = samples(MOTION, 40), Probe(long=None)
+    stamped = times[::packet].repeat(packet) + np.arange(len(times)) % packet * spacing
+    expected, found = (
+        streamed(StreamingPredictor(probe), t, rows, [packet]) for t in (times, stamped)
+    )
+    assert len(found) == len(expected) == 39
+    np.testing.assert_allclose(*([p.confidence for p in ps] for ps in (found, expected)), atol=0.05)
+
+
 def changing(before, after, seconds):
     (early, first), (late, then) = samples(MOTION, 8, before), samples(MOTION, seconds, after)
     return np.r_[early, late + 8], np.r_[first, then]

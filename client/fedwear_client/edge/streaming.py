@@ -20,6 +20,7 @@ from fedwear_client.edge.status import Status, accelerometer
 from fedwear_client.edge.stillness import StillnessMonitor
 from fedwear_client.recordings import alignment
 from fedwear_client.recordings.alignment import RAGGED_SECONDS, Stretch
+from fedwear_client.recordings.bursts import even_out, longest_silence
 from fedwear_client.recordings.cells import Floats
 from fedwear_client.recordings.clock import SECOND
 from fedwear_client.recordings.columns import G
@@ -67,6 +68,7 @@ class StreamingPredictor:
             raise InputError(f"{_NAME}: its lateness must be from 0 to {MAX_LATENESS:g} s.")
         self._model, self._contract, self._lateness = model, model.contract, lateness * SECOND
         contract = model.contract
+        self._preparation = contract.preparation()
         self._ring = Ring(channel_count(contract.sensors))
         self._row = SECOND / contract.rate
         self._leading = leading_target(contract)
@@ -162,14 +164,15 @@ class StreamingPredictor:
         series, known = {}, final
         for sensor, place in columns(self._contract.sensors).items():
             usable = (np.abs(values[:, place]) <= LARGEST_VALUE).all(1)
-            own = times[usable], values[usable, place]
+            own = even_out(stamped := times[usable]), values[usable, place]
+            silence = 0.0 if own[0] is stamped else longest_silence(np.diff(stamped))
             if sensor not in self._rates:
                 known = min(known, self._check_opening(sensor, *own, final))
             if (estimate := self._rates.get(sensor)) and usable.any():
                 estimate.follow(own[0])
                 self._require_rate(sensor, SECOND / estimate.step)
                 recent = series[sensor] = Recent(*own, estimate.step)
-                if final - recent.times[-1] <= recent.gap:
+                if final - recent.times[-1] <= max(recent.gap, silence):
                     known = min(known, recent.times[-1])
         starts = [first for recent in series.values() for first in recent.coverage.first[:1]]
         if self._origin is None and min(starts, default=np.inf) < known:
@@ -198,14 +201,15 @@ class StreamingPredictor:
             return self._check_opening(sensor, times[~chosen], values[~chosen], final)
         self._require_rate(sensor, opening.rate)
         if accelerometer([sensor]):
-            require_gravity(_NAME, opening, G, stated=True)
+            require_gravity(_NAME, opening, G)
         self._rates[sensor] = RateEstimate(opening)
         return final
 
     def _require_rate(self, sensor: SensorName, rate: float) -> None:
         if rate > MAX_ROWS_A_SECOND:
             raise self._too_fast()
-        alignment.require_sufficient(_NAME, sensor, rate, self._contract.rate)
+        needed = self._preparation.lowest_rate(sensor)
+        alignment.require_sufficient(_NAME, sensor, rate, self._contract.rate, needed)
 
     def _answer(
         self, series: dict[SensorName, Recent], origin: float, known: float
