@@ -4,7 +4,6 @@ Only the one message that trains imports torch, which is the best case for the s
 """
 
 import time
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -24,21 +23,16 @@ class Trainer(NumPyClient):
 
     def fit(self, parameters, config):
         import torch
-        from fedwear_client.backends.local_data import LocalData, seeded
-        from fedwear_client.backends.pytorch.table import units
 
         from fedwear.owner_data import OwnerData
-        from fedwear_client.backends.pytorch.context import TaskContext
-        from fedwear_client.core.admission import ReceivedInstruction
+        from fedwear_client.backends.pytorch.backend import TorchBackend
+        from fedwear_common.protocol.instruction import Instruction
 
         torch.set_num_threads(1)
-        order = ReceivedInstruction.unpack(Path(self.run["instruction"]).read_bytes())
-        local_data = LocalData(self.name, OwnerData.open(self.run["data"], self.name).load, b"")
-        examples = partial(local_data.examples, order.instruction)
-        model = order.model().load(parameters[0].tobytes())
-        context = TaskContext(model, order.mechanism, examples, seeded(self.name))
-        [blocks] = units(order.instruction.task, context)
-        return [torch.cat(list(blocks), 1)[0].float().numpy()], 1, {}
+        instruction = Instruction.unpack(Path(self.run["instruction"]).read_bytes())
+        backend = TorchBackend(self.name, OwnerData.open(self.run["data"], self.name).load, b"")
+        [blocks] = backend.compute(instruction.replace(weights=parameters[0].tobytes()))
+        return [np.concatenate(blocks, 1)[0].astype(np.float32)], 1, {}
 
 
 class Counted(FedAvg):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from fedwear_common.privacy.randomness import Stream
+from fedwear_common.privacy.randomness import RandomStream
 
 
 @pytest.fixture(autouse=True)
@@ -16,6 +16,8 @@ def one_thread():
 @pytest.fixture
 def same_coins(monkeypatch):
     """Every answer draws the same noise, sample, groups and views, so that these cancel."""
-    start, generator = Stream.__init__, np.random.default_rng
-    monkeypatch.setattr(Stream, "__init__", lambda self, key=None: start(self, key or bytes(32)))
+    start, generator = RandomStream.__init__, np.random.default_rng
+    monkeypatch.setattr(
+        RandomStream, "__init__", lambda self, key=None: start(self, key or bytes(32))
+    )
     monkeypatch.setattr(np.random, "default_rng", lambda seed=0: generator(seed))

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from fedwear.cli import app
 from fedwear_common.errors import InputError
-from fedwear_common.privacy.randomness import Stream
+from fedwear_common.privacy.randomness import RandomStream
 from fedwear_simulation.audit.bound import best_guesses, refuted
 
 
@@ -43,7 +43,7 @@ def test_a_true_claim_stands(unit, trust):
 
 @pytest.mark.parametrize("unit", ["subject", "segment"])
 def test_a_run_whose_noise_is_removed_is_flagged(monkeypatch, unit):
-    monkeypatch.setattr(Stream, "normal", lambda _, count: np.zeros(count))
+    monkeypatch.setattr(RandomStream, "normal", lambda _, count: np.zeros(count))
     code, printed = audit("--unit", unit, "--epsilon", "1", "--json")
     assert code == 1 and json.loads(printed)["lower_bound"] > 2
 

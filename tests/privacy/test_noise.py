@@ -9,7 +9,7 @@ from scipy import stats
 
 from fedwear_client.backends.pytorch import gradients
 from fedwear_common.privacy.mechanism import Mechanism, Noise
-from fedwear_common.privacy.randomness import Stream
+from fedwear_common.privacy.randomness import RandomStream
 from fedwear_common.protocol.instruction import Labelling
 from fedwear_common.protocol.secure_aggregation.notes import DeviceNote
 from fedwear_common.protocol.secure_aggregation.roster import threshold
@@ -133,5 +133,5 @@ def test_a_retried_round_has_new_keys_and_is_charged_again(tmp_path):
 def test_the_samplers_tail_keeps_its_precision(monkeypatch):
     """A run of zero bits goes further into the tail instead of stopping at 53 bits."""
     draws = iter([[2**63], [0], [2**62]])
-    monkeypatch.setattr(Stream, "words", lambda *_: np.array(next(draws), np.uint64))
-    assert Stream().normal(1) == pytest.approx(stats.norm.ppf(2.0**-128), rel=1e-14)
+    monkeypatch.setattr(RandomStream, "words", lambda *_: np.array(next(draws), np.uint64))
+    assert RandomStream().normal(1) == pytest.approx(stats.norm.ppf(2.0**-128), rel=1e-14)

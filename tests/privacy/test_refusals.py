@@ -140,13 +140,16 @@ def test_a_real_device_with_nothing_to_give_declines_and_is_not_charged(tmp_path
 
 
 @pytest.mark.parametrize("unit", ["subject", "segment"])
-def test_labels_that_cannot_be_read_do_not_show(tmp_path, unit):
+def test_labels_that_cannot_be_read_change_neither_the_answer_nor_the_work(tmp_path, unit):
     def load(preparation):
         if preparation.targets:
             raise InputError("activity_labels.csv: it is not a table.")
-        return recorded(alike(4))(preparation)
+        return replace(recorded(alike(4))(preparation), labels={})
 
-    devices = (rig.device(tmp_path, each, deployed=True) for each in (load, None))
+    devices = [rig.device(tmp_path, each, deployed=True) for each in (load, None)]
+    for device in devices:
+        units = [blocks[0] for blocks in device.backend.compute(asking(unit=unit))]
+        assert sum(map(len, units)) == (4 if unit == "segment" else 1)
     broken, sound = (rig.answer(device, asking(unit=unit)) for device in devices)
     assert broken.replace(total=b"") == sound.replace(total=b"") and broken.total
 

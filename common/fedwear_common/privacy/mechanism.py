@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from fedwear_common.privacy.events import Aggregation, Event
-from fedwear_common.privacy.randomness import Stream
+from fedwear_common.privacy.randomness import RandomStream
 from fedwear_common.protocol.secure_aggregation.roster import quorum, threshold
 from fedwear_common.record import Record
 from fedwear_common.settings.schema import Clip, Fraction, Trust, Unit
@@ -27,7 +27,7 @@ _PLAIN_BOUND = 2.0**36  # Without DP nothing is clipped: a vector past this is r
 _ROOM = 2.0**62
 _ROUNDING = 2.0**-8  # What rounding to the grid may add to the sensitivity, as a share of the clip.
 _ARITHMETIC = 2.0**-9  # The same for float32 error in norms and sums.
-_REACH = 39  # `Stream.normal` never gets further than this from zero.
+_REACH = 39  # `RandomStream.normal` never gets further than this from zero.
 _FEWEST_STEPS = 16  # The least deviation of any noise, in grid steps.
 _RARITY = 50  # An honest sum fails each bound of the norm check with a chance below exp(-50).
 
@@ -178,7 +178,7 @@ class Mechanism:
 
         Without a seed, the operating system gives one and nobody can draw it again.
         """
-        noise = Stream(seed).normal(self.dimension)
+        noise = RandomStream(seed).normal(self.dimension)
         noise *= part.deviation / self.grid
         return np.rint(noise, out=noise).astype(np.int64)
 

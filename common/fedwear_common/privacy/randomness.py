@@ -10,7 +10,7 @@ from scipy.special import ndtri
 _MAGNITUDE = np.int64(2**63 - 1)
 
 
-class Stream:
+class RandomStream:
     """A stream of random values. Without a key, it takes a new one from the operating system."""
 
     def __init__(self, key: bytes | None = None) -> None:

@@ -16,7 +16,7 @@ from fedwear_client.recordings.prepared import Labels, Prepared, Spans
 from fedwear_client.recordings.windows import Indices
 from fedwear_common.learning.model import Model
 from fedwear_common.privacy.mechanism import Mechanism
-from fedwear_common.privacy.randomness import Stream
+from fedwear_common.privacy.randomness import RandomStream
 from fedwear_common.signals.sensors import Preparation
 from fedwear_common.targets.presets import ACTIVITY
 
@@ -39,7 +39,7 @@ class Canaries:
         down = rng.standard_normal((COUNT, 1, 3))
         windows = down / np.linalg.norm(down, axis=2, keepdims=True)
         windows = windows + 3 * size**2 * np.sin(2 * np.pi * cycles)
-        return cls(windows.astype(np.float32), Stream().coins(COUNT, 0.5))
+        return cls(windows.astype(np.float32), RandomStream().coins(COUNT, 0.5))
 
     def recorded(self, own: Indices, preparation: Preparation) -> Prepared:
         """Returns the recordings of the device with these canaries. Each is one segment."""

@@ -15,7 +15,7 @@ from fedwear_client.backends.pytorch.backend import TorchBackend
 from fedwear_client.core.release import clipped_sum
 from fedwear_client.recordings.prepared import Prepared
 from fedwear_common.errors import Refusal
-from fedwear_common.privacy.randomness import Stream
+from fedwear_common.privacy.randomness import RandomStream
 from fedwear_common.protocol.instruction import Instruction
 from fedwear_common.signals.sensors import Preparation
 from fedwear_server.aggregation.federation import Federation, RoundLost, Total
@@ -131,7 +131,9 @@ class ResampledFederation(Federation):
         for person, count in copies.items():
             total.add_(devices.vector(person, instruction), alpha=count)
         if variance:
-            total += torch.from_numpy(np.sqrt(variance) * Stream().normal(mechanism.dimension))
+            total += torch.from_numpy(
+                np.sqrt(variance) * RandomStream().normal(mechanism.dimension)
+            )
         segments = {}
         if mechanism.by_segment:
             held = {p: devices.backend(p, instruction).count_segments(instruction) for p in copies}

@@ -13,7 +13,7 @@ from fedwear_client.backends.pytorch.examples import Examples, chunks
 from fedwear_client.recordings.windows import Indices
 from fedwear_common.learning.model import Model
 from fedwear_common.privacy.mechanism import MAX_SEGMENTS, Mechanism
-from fedwear_common.privacy.randomness import Stream
+from fedwear_common.privacy.randomness import RandomStream
 
 Blocks = Iterator[Sequence[Tensor]]
 """A backend's `Units`, as tensors."""
@@ -48,7 +48,7 @@ class TaskContext:
         """
         indices = examples.everything
         if self.mechanism.by_segment:
-            return indices[Stream().coins(len(indices), self.mechanism.sample_rate)]
+            return indices[RandomStream().coins(len(indices), self.mechanism.sample_rate)]
         return self.spread(indices if wanted is None else indices[wanted], indices, _MOST_WINDOWS)
 
     def spread(self, chosen: Indices, among: Indices, most: int) -> Indices:

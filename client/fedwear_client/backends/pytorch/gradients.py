@@ -10,7 +10,7 @@ from fedwear_client.backends.pytorch.examples import chunks
 from fedwear_client.backends.pytorch.losses import head_losses, pretraining_loss
 from fedwear_client.recordings.windows import Indices
 from fedwear_common.learning.losses import training
-from fedwear_common.privacy.randomness import Stream
+from fedwear_common.privacy.randomness import RandomStream
 from fedwear_common.protocol.tasks import Gradient, LossSpec
 
 _CONTRAST = 64  # Windows that a subject contrasts with each other at once.
@@ -62,7 +62,7 @@ def _by_group(spec: LossSpec, context: TaskContext, weights: list[nn.Parameter])
     """Each segment draws its group independently, so it changes that group's gradient alone."""
     examples = context.examples(None)
     indices, count = context.sample(examples), len(examples.windows)
-    groups = Stream().integers(count, context.mechanism.groups(count))[indices]
+    groups = RandomStream().integers(count, context.mechanism.groups(count))[indices]
     yield from apart(
         lambda members: _backward([pretraining_loss(spec, context, members).value], weights),
         (members for members in split_by(groups, indices) if len(members) > 1),
