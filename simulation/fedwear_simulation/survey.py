@@ -18,6 +18,7 @@ from fedwear_common.settings.targets import (
     USUAL_RATE,
     USUAL_WINDOW,
     public_targets,
+    slow_window,
     stated_kind,
     with_targets,
 )
@@ -121,7 +122,10 @@ def _from_labels(settings: Settings, dataset: Dataset, train: Sequence[str]) -> 
             targets[name] = own.replace(kind="regression")
         else:
             classes, seconds = _classes(name, found[name], own, data.rate, dataset.location)
-            targets[name] = own.replace(kind="classification", classes=classes)
+            slow = None if data.window else slow_window(data.sensors or (), seconds)
+            targets[name] = own.replace(
+                kind="classification", classes=classes, window=own.window or slow
+            )
             bouts.append(own.window or seconds)
     # The longest window that fits in a typical bout of the briefest class.
     fitting = (window for window in _WINDOWS if window <= min(bouts, default=USUAL_WINDOW))

@@ -132,7 +132,7 @@ def test_folds_displace_a_files_test_subjects(tmp_path):
 def test_under_privacy_a_model_has_an_encoder_only_if_one_is_trained(recipe):
     settings = resolve({"recipe": recipe, "privacy.epsilon": 8})
     assert settings.model.encoder == RECIPES[recipe].get("model.encoder", "none")
-    assert bool(settings.privacy.shares.pretrain) == (recipe != "fast")
+    assert bool(settings.privacy.shares.pretrain) == ("model.encoder" in RECIPES[recipe])
 
 
 PRIVATE = {"privacy.epsilon": 8}

@@ -93,4 +93,4 @@ def test_the_objective_in_the_docs_trains_with_and_without_privacy(study, caplog
         chosen |= {"privacy.pretrain.rounds": 1}
     rows = [row for row in study(chosen).histories[0] if row.stage == "pretrain"]
     assert rows and not caplog.records  # Under DP, a loss that fails shows only in the log.
-    assert unit or rows[-1].loss == pytest.approx(log(2), abs=0.1)
+    assert unit or 0 < rows[-1].loss < log(2) + 0.1

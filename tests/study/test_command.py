@@ -126,7 +126,7 @@ def test_predict_gives_the_same_answers_however_the_file_was_saved(
         pd.read_csv(io.StringIO(command("predict", unbroken.folder, path)[1]))
         for path in (clean, "other.csv")
     )
-    assert list(first) == ["start", "end", "activity", "confidence"]
+    assert list(first) == ["start", "end", "activity", "confidence", "status"]
     assert first.activity.nunique() == 6
     pd.testing.assert_frame_equal(first, second, atol=0.01)
     code, _, error = command("predict", unbroken.folder, "slow.csv")

@@ -10,7 +10,7 @@ from fedwear.budget.account import account
 from fedwear.export.bundling import export
 from fedwear_common.learning.model_file import load_model
 from fedwear_common.signals.sensors import Preparation
-from fedwear_server.reports.wording import privacy_line
+from fedwear_server.reports.privacy import headline
 from fedwear_simulation.datasets.catalogue import open_dataset
 
 
@@ -84,4 +84,4 @@ def test_a_bundle_is_personalised_and_exported_again(usual, person, tmp_path, mo
     export(done.folder, bundle := tmp_path / "bundle")
     assert bundle.stat().st_mode & 0o777 == 0o700
     assert fedwear.predict(bundle, own).activity.equals(fedwear.predict(done.folder, own).activity)
-    assert "one person's data" in privacy_line(account(bundle))
+    assert "one person's data" in " ".join(headline(account(bundle)))

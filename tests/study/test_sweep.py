@@ -62,7 +62,8 @@ def test_an_interrupted_sweep_says_how_to_resume_with_its_own_settings(
 
     # Were the settings lost, the other pairs would take this in place of a download.
     monkeypatch.setenv("FEDWEAR_DATA", str(tmp_path / "nothing"))
-    assert run(*shlex.split(said.partition("Continue with: ")[2]))[0] == 0
+    code, said = run(*shlex.split(said.partition("Continue with: ")[2]))
+    assert code == 0, said
     first, last = (Config.read(out / pair).settings for pair in ("noise-noise", "flip-flip"))
     assert last.pretrain.views.apply == ("flip",)
     assert last.replace(pretrain=last.pretrain.replace(views=first.pretrain.views)) == first

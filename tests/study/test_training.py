@@ -131,7 +131,8 @@ def test_the_paper_recipe_trains_the_published_network_and_keeps_the_best_round(
     assert results.metrics.validation.activity.f1_weighted == pytest.approx(best)
 
 
-def test_a_student_is_small_and_follows_its_teacher(study, usual):
+def test_a_student_is_small_and_follows_its_teacher(study):
+    usual = study({"model.features": "rich"})  # The bank is too large for a student to have.
     student = study({"recipe": "student", "initial.run": str(usual.folder), "pretrain.rounds": 4})
     losses = [row.loss for row in student.histories[0] if row.stage == "pretrain"]
     assert losses[-1] < losses[0]

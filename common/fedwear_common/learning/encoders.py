@@ -15,12 +15,13 @@ from torch.nn import functional
 from fedwear_common.learning.convolution import Depthwise, TimeConv, as_image, as_signal
 from fedwear_common.learning.plugin_encoder import build_plugin
 from fedwear_common.plugins import Registry
-from fedwear_common.settings.schema import Inputs
-from fedwear_common.signals import motion
+from fedwear_common.settings.schema import INVARIANT_ENCODER, Inputs
+from fedwear_common.signals import invariants, motion
 from fedwear_common.signals.sensors import SENSORS, SensorName, channel_count, columns
 
 _PIECE = 20_000  # Samples through the layers at once in training: activations stay in cache.
 _COINS = 2**22
+_INVARIANT_RATE = 25.0  # Hz. Body movement has little above half of this.
 
 
 @lru_cache(maxsize=2)
@@ -94,6 +95,43 @@ class AlongGravity(nn.Module):
         return torch.cat(parts, 2)
 
 
+class InvariantSignals(nn.Module):
+    """Gives the same ten signals at 25 Hz, whatever the rate, with or without a gyroscope.
+
+    It takes scaled acceleration, then rotation if there is any. A missing gyroscope reads zero.
+    """
+
+    channels = invariants.OF_ACCELERATION + invariants.OF_ROTATION
+
+    def __init__(self, sensors: Sequence[SensorName], rate: float) -> None:
+        super().__init__()
+        self.spreads, self.rate = [SENSORS[name].spread for name in sensors], rate
+
+    def forward(self, windows: Tensor) -> Tensor:
+        samples = max(4, round(windows.shape[1] * _INVARIANT_RATE / self.rate))
+        signal = invariants.decimate(windows.mT, windows.shape[1] // samples)
+        if signal.shape[2] != samples:
+            signal = functional.interpolate(signal, samples, mode="linear")
+        acc, *gyro = (v * s for v, s in zip(signal.split(3, 1), self.spreads, strict=True))
+        signals = invariants.invariant_signals(acc, gyro[0] if gyro else None)
+        return functional.pad(signals.mT, (0, self.channels - signals.shape[1])).contiguous()
+
+
+class SquareRoot(nn.Module):
+    """Evens out mean activations, most of which are near zero and a few large."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        return (values + 1e-4).sqrt()
+
+
+def _invariant(channels: int) -> list[nn.Module]:
+    layers: list[nn.Module] = []
+    for filters, kernel, stride in (48, 5, 1), (64, 5, 2), (96, 3, 2), (256, 1, 1):
+        layers += [TimeConv(channels, filters, kernel, stride, kernel // 2), nn.ReLU(True)]
+        channels = filters
+    return [*layers, OverTime(mean=True, maximum=False), SquareRoot()]
+
+
 def _strided(channels: int) -> list[nn.Module]:
     layers: list[nn.Module] = []
     for filters, kernel in (32, 9), (64, 5), (64, 5), (96, 5):
@@ -159,6 +197,7 @@ class BuiltIn:
 ENCODERS: Registry[BuiltIn | Callable[[int], nn.Module]] = Registry(
     "encoders",
     {
+        INVARIANT_ENCODER: BuiltIn(_invariant, 256, stride=4),
         "strided": BuiltIn(_strided, 192, stride=16),
         "paper": BuiltIn(_paper, 96, stride=1, shortest=46),
         "pooled": BuiltIn(_pooled, 64, stride=4),
@@ -179,10 +218,13 @@ class Encoder(nn.Sequential):
     """
 
     def __init__(
-        self, name: str, inputs: Inputs, sensors: Sequence[SensorName], window: int
+        self, name: str, inputs: Inputs, sensors: Sequence[SensorName], window: int, rate: float
     ) -> None:
-        raw = inputs == "raw" or "acc" not in sensors or name == "none"
-        front = [] if raw else [AlongGravity(sensors, keep_raw=inputs == "both")]
+        front: list[AlongGravity | InvariantSignals] = []
+        if name == INVARIANT_ENCODER:
+            front = [InvariantSignals(sensors, rate)]
+        elif inputs != "raw" and "acc" in sensors and name != "none":
+            front = [AlongGravity(sensors, keep_raw=inputs == "both")]
         channels = front[0].channels if front else channel_count(sensors)
         if isinstance(entry := ENCODERS[name], BuiltIn):
             body, width = entry.layers(channels), entry.width

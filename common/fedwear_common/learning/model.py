@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from fedwear_common.learning.encoders import Encoder
+from fedwear_common.learning.familiarity import Familiarity
 from fedwear_common.learning.heads import (
     Head,
     RegressionHead,
@@ -19,8 +20,8 @@ from fedwear_common.learning.heads import (
 from fedwear_common.learning.spec import ModelSpec, Snapshot
 from fedwear_common.protocol.tasks import LossSpec
 from fedwear_common.settings.schema import FeatureSet
-from fedwear_common.signals.features import fixed_features
-from fedwear_common.signals.sensors import SENSORS, channel_count, columns
+from fedwear_common.signals.features import FixedFeatures
+from fedwear_common.signals.sensors import SENSORS, columns
 
 Augment = Callable[[Tensor], Tensor]
 
@@ -31,6 +32,8 @@ class Model(nn.Module):
     Attributes:
         width: The size of the encoder's embedding, which is 0 if there is no encoder.
         heads: The head of each target, by its name.
+        fixed: The fixed features of each target's head.
+        familiarity: For the targets that have it, what the training windows were like.
     """
 
     def __init__(self, spec: ModelSpec) -> None:
@@ -40,17 +43,29 @@ class Model(nn.Module):
         centre, spread = torch.tensor([(s.centre, s.spread) for s in sensors]).T.contiguous()
         self.scaling = Scaling(centre.clone(), 1 / spread, limit=50)
         self.encoder = Encoder(
-            architecture.encoder, architecture.inputs, spec.encoder_sensors, contract.window
+            architecture.encoder,
+            architecture.inputs,
+            spec.encoder_sensors,
+            contract.window,
+            contract.rate,
         )
         self.width = self.encoder.width
         self.projection = perceptron([self.width, *architecture.projection] if self.width else [])
         self.heads: dict[str, Head] = {}
+        self.fixed: dict[str, FixedFeatures] = {}
+        self.familiarity: dict[str, Familiarity] = {}
         for target, hidden in zip(contract.targets, spec.hidden or repeat(0), strict=False):
-            blank = torch.zeros(1, target.window, channel_count(contract.sensors))
-            inputs = self.width + self.features(target.name, blank).shape[1]
-            self.heads[target.name] = head_for(target, inputs, hidden)
+            name, personal = target.name, architecture.personal and target.kind == "classification"
+            self.fixed[name] = FixedFeatures(
+                contract.sensors, contract.rate, target.window, self.feature_set(name), personal
+            )
+            inputs = self.width + len(self.fixed[name].columns)
+            self.heads[name] = head_for(target, inputs, hidden)
+            if name in spec.familiar:
+                self.familiarity[name] = Familiarity(inputs, target.outputs)
         # A ModuleDict would refuse names such as "training", which are its own attributes.
         self.head_list = nn.ModuleList(self.heads.values())
+        self.familiarity_list = nn.ModuleList(self.familiarity.values())
         self.eval()
 
     @classmethod
@@ -70,10 +85,18 @@ class Model(nn.Module):
         regression = self.spec.contract.target(target).kind == "regression"
         return "physiology" if regression else self.spec.architecture.features
 
-    def features(self, target: str, windows: Tensor) -> Tensor:
+    def features(self, target: str, windows: Tensor, baseline: Tensor | None = None) -> Tensor:
         """Returns the fixed features of a target's head, (windows, features)."""
-        contract = self.spec.contract
-        return fixed_features(windows, contract.sensors, contract.rate, self.feature_set(target))
+        fixed = self.fixed[target]
+        return fixed.with_baseline(fixed(windows), baseline)
+
+    def baseline_terms(self, target: str, windows: Tensor) -> Tensor | None:
+        """Returns (windows, terms), or None if the head needs no baseline of the person.
+
+        A baseline is the sum of these rows over one person's windows, then their number.
+        """
+        fixed = self.fixed[target]
+        return fixed.baseline_terms(fixed.physiology(windows)) if fixed.personal_width else None
 
     def encoder_channels(self, windows: Tensor) -> Tensor:
         """Returns the channels of the sensors that the encoder sees, in physical units."""
@@ -95,9 +118,31 @@ class Model(nn.Module):
         embedded: Tensor = self.encoder(augment(scaled) if augment else scaled)
         return embedded if pieces == 1 else embedded.unflatten(0, (-1, pieces)).mean(1)
 
-    def inputs(self, target: str, windows: Tensor) -> Tensor:
-        """Returns what a target's head takes: the embedding, then the fixed features."""
-        return torch.cat([self.embed(windows), self.features(target, windows)], 1)
+    def inputs(self, target: str, windows: Tensor, baseline: Tensor | None = None) -> Tensor:
+        """Returns what a target's head takes: the embedding, then the fixed features.
+
+        Args:
+            windows: (windows, time, channels), all of one person if there is a baseline.
+            baseline: (terms + 1,) or (windows, terms + 1), as `baseline_terms` describes. Without
+                it, each window counts as typical of its person.
+        """
+        return torch.cat([self.embed(windows), self.features(target, windows, baseline)], 1)
+
+    def input_names(self, target: str) -> list[tuple[str, str]]:
+        """Returns the name and a one-line definition of each column of `inputs`."""
+        learned = "One value of the encoder's learned embedding."
+        return [(f"embedding_{index}", learned) for index in range(self.width)] + [
+            (column.name, column.definition) for column in self.fixed[target].columns
+        ]
+
+    def unfamiliarity(self, target: str, inputs: Tensor) -> Tensor | None:
+        """Returns (windows,), above 1 where a window is unlike the training data.
+
+        It is None for a model that has no statistics of its training data.
+        """
+        if target not in self.familiarity:
+            return None
+        return self.familiarity[target].forward(self.heads[target].scaling(inputs))
 
     def answer(self, target: str, inputs: Tensor) -> Tensor:
         """Returns class probabilities, (windows, classes), or scores, (windows,)."""

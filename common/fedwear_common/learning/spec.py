@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from fedwear_common.learning import format_1
 from fedwear_common.record import Record
-from fedwear_common.settings.schema import Architecture, Width
+from fedwear_common.settings.schema import INVARIANT_ENCODER, Architecture, Width
 from fedwear_common.signals.sensors import SENSORS, Preparation, SensorName
 from fedwear_common.targets.kinds import (
     MAX_TARGETS,
@@ -15,7 +15,10 @@ from fedwear_common.targets.kinds import (
     Regression,
     Samples,
     Target,
+    TargetName,
 )
+
+_MOTION = ["acceleration"], ["acceleration", "rotation"]
 
 
 class Contract(Record):
@@ -74,11 +77,17 @@ class Contract(Record):
 
 
 class ModelSpec(Record):
-    """`hidden` gives the hidden width of each target's head. If it is empty, all are linear."""
+    """All that is needed to build a model, but its weights.
+
+    Attributes:
+        hidden: The hidden width of each target's head. If it is empty, all are linear.
+        familiar: The classifications for which the model knows what its training data was like.
+    """
 
     contract: Contract
     architecture: Architecture
     hidden: tuple[Width, ...] = ()
+    familiar: tuple[TargetName, ...] = Field(default=(), max_length=MAX_TARGETS)
 
     @model_validator(mode="before")
     @classmethod
@@ -93,12 +102,21 @@ class ModelSpec(Record):
             raise ValueError("the heads have over 8192 hidden units between them")
         if not set(self.encoder_sensors) <= set(self.contract.sensors):
             raise ValueError("the encoder needs a sensor that the model does not take")
+        families = [SENSORS[name].features for name in self.encoder_sensors]
+        if self.architecture.encoder == INVARIANT_ENCODER and families not in _MOTION:
+            raise ValueError("the invariant encoder takes acceleration, and rotation or nothing")
+        classified = {t.name for t in self.contract.targets if t.kind == "classification"}
+        if not set(self.familiar) <= classified:
+            raise ValueError("only a classification can tell what is unfamiliar")
         return self
 
     @property
     def encoder_sensors(self) -> tuple[SensorName, ...]:
         """The sensors that the encoder sees. The others reach the heads as fixed features."""
-        return self.architecture.sensors or self.contract.sensors
+        sensors = self.architecture.sensors or self.contract.sensors
+        if self.architecture.encoder == INVARIANT_ENCODER:
+            return tuple(name for name in sensors if SENSORS[name].features in _MOTION[-1])
+        return sensors
 
 
 class Snapshot(Record):

@@ -11,6 +11,7 @@ from fedwear_common.learning.spec import Contract, Snapshot
 from fedwear_common.plugins import PluginName
 from fedwear_common.record import Record
 from fedwear_common.settings.schema import (
+    FeatureGroup,
     Fraction,
     Momentum,
     Passes,
@@ -24,6 +25,9 @@ from fedwear_common.settings.schema import (
 from fedwear_common.targets.kinds import MAX_TARGETS, TargetName
 
 TRAINING_EXTRAS = 3  # Without DP, an update ends with its weight, loss and spread.
+
+
+Candidate = tuple[Positive, tuple[FeatureGroup, ...]]
 
 
 class LossSpec(Record):
@@ -77,13 +81,14 @@ def _within_segments(contract: Contract, *names: str) -> bool:
 class Moments(_Task):
     """A mean over windows: of the scaled channels, or of a target's scaled inputs or scores.
 
-    If `counted`, it is followed by the share of windows in which each value is present.
+    The moment `both` is the mean, then the mean square. If `counted`, it is followed by the share
+    of windows in which each value is present.
     """
 
     kind: Literal["moments"] = "moments"
     of: Literal["channels", "inputs", "scores"]
     target: TargetName | None = None
-    moment: Literal["mean", "absolute", "square"]
+    moment: Literal["mean", "absolute", "square", "both"]
     counted: bool = False
 
     @model_validator(mode="after")
@@ -93,7 +98,7 @@ class Moments(_Task):
         return self
 
     def is_private(self, unit: Unit, contract: Contract) -> bool:
-        if self.target is None:
+        if self.target is None or self.moment == "both":
             return False
         return unit == "subject" or _within_segments(contract, self.target)
 
@@ -109,12 +114,13 @@ class Gram(_Task):
     """The upper triangle of AᵀA, where A's rows are a head's scaled inputs, 1, and the labels.
 
     `guess` counts the passes of self-training. In those the rows are unlabelled windows, with the
-    class that the model gives them.
+    class that the model gives them, or if `smoothed`, gives them and their neighbours in time.
     """
 
     kind: Literal["gram"] = "gram"
     target: TargetName
     guess: Passes = 0
+    smoothed: bool = False
 
 
 class LeaveOut(_Task):
@@ -127,6 +133,23 @@ class LeaveOut(_Task):
     target: TargetName
     gram: bytes
     penalties: tuple[tuple[Positive, Positive], ...] = Field(min_length=1, max_length=64)
+
+
+class CrossValidate(_Task):
+    """How classifiers do on the device's labelled windows when it is left out of the cohort's sums.
+
+    `learning/discriminant.py` lays out the vector.
+
+    Attributes:
+        gram: The sum of the `Gram` tasks in `parts`, as little-endian float64.
+        candidates: Each one's ridge penalty, and the groups of inputs that it uses.
+    """
+
+    kind: Literal["cross_validate"] = "cross_validate"
+    target: TargetName
+    gram: bytes
+    parts: tuple[Gram, ...] = Field(min_length=1, max_length=2)
+    candidates: tuple[Candidate, ...] = Field(min_length=1, max_length=32)
 
 
 class Train(_Task):
@@ -171,6 +194,6 @@ class Score(_Task):
 
 
 Task = Annotated[
-    Moments | LabelCounts | Gram | LeaveOut | Train | Gradient | Evaluate | Score,
+    Moments | LabelCounts | Gram | LeaveOut | CrossValidate | Train | Gradient | Evaluate | Score,
     Field(discriminator="kind"),
 ]

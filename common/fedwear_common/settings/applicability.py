@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from fedwear_common.errors import InputError
 from fedwear_common.settings.names import OF_TARGET, full_name
 from fedwear_common.settings.recipes import Layer
-from fedwear_common.settings.schema import Settings, Training
+from fedwear_common.settings.schema import INVARIANT_ENCODER, Settings, Training
 
 _LOCAL_TRAINING = tuple(Training.model_fields)
 _VIEW_STRENGTHS = {
@@ -73,6 +73,14 @@ def _unread(settings: Settings) -> Unread:
             if not (masks or set(users) & set(views.apply)):
                 cause = f"{stage}.views.apply lacks {users[0]}. Add it, or leave this setting out."
                 yield (f"{stage}.views.{key}",), cause
+    if settings.initial.run:
+        names = ("model.start", "model.public_file")
+        yield names, "its encoder starts from the run of --from. Leave this setting out."
+    if not settings.model.starts_public:
+        cause = (
+            f"only model.encoder={INVARIANT_ENCODER} with model.start=public has public weights."
+        )
+        yield ("model.public_file", *["model.start"] * (settings.model.start == "public")), cause
     if settings.initial.run is None:
         yield ("initial.public",), "it starts from no earlier run. Add --from RUN."
 
@@ -83,7 +91,7 @@ def _without_privacy(settings: Settings) -> Unread:
         yield tuple(f"linear.{key}" for key in _LOCAL_TRAINING), cause
     else:
         cause = "its heads are trained by SGD. Set linear.method=closed, or leave it out."
-        yield ("linear.ridge", "linear.self_training"), cause
+        yield ("linear.discriminant", "linear.ridge", "linear.self_training"), cause
     if not settings.finetune.refit:
         yield ("finetune.blend",), "its heads are not fitted again. Set finetune.refit=true."
 

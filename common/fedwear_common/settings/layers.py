@@ -16,8 +16,20 @@ from fedwear_common.settings.names import (
     nested,
     short_name,
 )
-from fedwear_common.settings.recipes import FOR_OBJECTIVE, PRIVATE, RECIPES, Layer
-from fedwear_common.settings.schema import Settings, TargetSettings
+from fedwear_common.settings.recipes import (
+    FOR_OBJECTIVE,
+    GENERAL_ENCODER,
+    PRIVATE,
+    RANDOM_START,
+    RECIPES,
+    Layer,
+)
+from fedwear_common.settings.schema import (
+    INVARIANT_ENCODER,
+    ModelSettings,
+    Settings,
+    TargetSettings,
+)
 from fedwear_common.settings.stored import stored_layer
 from fedwear_common.stored import cause, read_toml, require_file
 from fedwear_common.targets.presets import SHORT_SETTINGS
@@ -106,13 +118,14 @@ def _validate(layer: Layer, typed: Layer) -> Settings:
 def resolve(chosen: Layer, beneath: Layer | None = None) -> Settings:
     """Combines what the user has `chosen` with the defaults.
 
-    From the bottom up, the layers are the defaults of a private study, the recipe, the objective's
-    own, `beneath`, and `chosen`.
+    From the bottom up, the layers are the defaults of the encoder, those of a private study, the
+    recipe, the objective's own, `beneath`, and `chosen`.
     """
     _check_known(chosen)
     given = by_full_names(chosen)
     said = _validate({k: v for k, v in given.items() if k.startswith(_DECIDING)}, chosen)
-    layer, recipe, privacy = dotted(Settings().model_dump()), RECIPES[said.recipe], said.privacy
+    layer: dict[str, object] = {}
+    recipe, privacy = RECIPES[said.recipe], said.privacy
     if privacy.epsilon:
         layer |= PRIVATE[privacy.unit]
         if "model.encoder" in recipe or said.pretrain.objective != "simclr":
@@ -120,4 +133,17 @@ def resolve(chosen: Layer, beneath: Layer | None = None) -> Settings:
         elif not (privacy.shares.pretrain or privacy.shares.finetune):
             layer["model.encoder"] = "none"  # An untrained encoder only adds inputs to be noised.
     layer |= {**recipe, **FOR_OBJECTIVE.get(said.pretrain.objective, {})}
-    return _validate(layer | by_full_names(beneath or {}) | given, chosen)
+    layer |= by_full_names(beneath or {}) | given
+    return _validate(dotted(Settings().model_dump()) | _for_encoder(layer) | layer, chosen)
+
+
+def _for_encoder(layer: Layer) -> dict[str, object]:
+    """Returns the defaults that follow from what a layer says of the encoder."""
+    usual = ModelSettings()
+    own_inputs = any(
+        layer.get(f"model.{key}") not in (None, getattr(usual, key))
+        for key in ("inputs", "scaling")
+    )
+    encoder = layer.get("model.encoder", GENERAL_ENCODER if own_inputs else usual.encoder)
+    random = encoder != INVARIANT_ENCODER or layer.get("model.start") == "random"
+    return {"model.encoder": encoder, **(RANDOM_START if random else {})}

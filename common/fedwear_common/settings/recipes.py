@@ -14,6 +14,8 @@ PAPER_VIEWS: tuple[str, ...] = (
 
 RECIPES: dict[RecipeName, Layer] = {
     "fast": {},
+    # The public encoder as it is, the bank, and heads in closed form.
+    "quick": {"pretrain.rounds": 0, "linear.self_training": 0},
     # Tang et al. 2020, arXiv 2011.11542. A round is one epoch on every device.
     "paper": {
         "model.encoder": "paper",
@@ -47,12 +49,14 @@ RECIPES: dict[RecipeName, Layer] = {
     # A small model that learns from the model of `--from`.
     "student": {
         "model.encoder": "separable",
+        "model.features": "rich",
         "pretrain.objective": "distil",
         "pretrain.learning_rate": 5e-3,
     },
     "multimodal": {
         "data.window": 2,
         "model.encoder": "pooled",
+        "model.features": "rich",
         "model.inputs": "raw",
         "model.scaling": "channel",
         "model.projection": (32, 16),
@@ -68,6 +72,19 @@ RECIPES: dict[RecipeName, Layer] = {
         "finetune.views.apply": (),
     },
 }
+
+# An encoder that starts from random weights has more to learn.
+RANDOM_START: Layer = {
+    "model.start": "random",
+    "pretrain.rounds": 30,
+    "pretrain.steps": 12,
+    "pretrain.batch_size": 64,
+    "pretrain.learning_rate": 2e-3,
+    "finetune.rounds": 20,
+}
+
+# The encoder of a study that the invariant one cannot serve.
+GENERAL_ENCODER = "strided"
 
 # What `fedwear sweep` runs when no recipe is named: the paper's network, with small batches and
 # Adam so that a few rounds teach it something.
@@ -92,6 +109,7 @@ FOR_OBJECTIVE: dict[str, Layer] = {
 PRIVATE: dict[Unit, Layer] = {
     "subject": {
         "model.features": "compact",
+        "model.personal": False,
         "privacy.linear.clip": 0.05,
         "privacy.linear.learning_rate": 0.18,
         "privacy.pretrain.clip": 0.05,
@@ -102,6 +120,8 @@ PRIVATE: dict[Unit, Layer] = {
         "privacy.finetune.rounds": 10,
     },
     "segment": {
+        "model.features": "rich",
+        "model.personal": False,
         "privacy.linear.rounds": 40,
         "privacy.linear.clip": 1,
         "privacy.linear.learning_rate": 0.5,

@@ -15,10 +15,14 @@ from fedwear_common.targets.kinds import MAX_CLASSES, MAX_TARGETS, Kind, TargetN
 TaskName = str
 Unit = Literal["subject", "segment"]
 Trust = Literal["distributed", "local"]
-FeatureSet = Literal["rich", "compact", "motion", "physiology", "none"]
+FeatureSet = Literal["wide", "rich", "compact", "motion", "physiology", "none"]
+FeatureGroup = Literal["motion", "signed", "body", "personal"]
 Inputs = Literal["raw", "gravity", "both"]
 Precision = Literal["mixed", "full"]
-RecipeName = Literal["fast", "paper", "multimodal", "student"]
+RecipeName = Literal["fast", "quick", "paper", "multimodal", "student"]
+INVARIANT_ENCODER = "invariant"
+"""The one encoder that has public weights."""
+_ITS_OWN = "gravity", "sensor"
 _MOST_PROJECTION = 2**23
 
 
@@ -97,13 +101,20 @@ class TargetSettings(Record):
 
 
 class Architecture(Record):
-    """How a model is built. The encoder sees only `sensors`, or all of the study's if unset."""
+    """How a model is built. Stored models rely on these defaults; a study has those below.
+
+    Attributes:
+        sensors: What the encoder sees, or all of the study's sensors if unset.
+        personal: A classification with long windows also gets its physiological features
+            standardised on each person's own recordings.
+    """
 
     encoder: PluginName = "strided"
     sensors: Sensors | None = None
     inputs: Inputs = "gravity"
     scaling: Literal["sensor", "channel"] = "sensor"
     features: FeatureSet = "rich"
+    personal: bool = False
     projection: tuple[Annotated[Width, Field(gt=0)], ...] = Field(default=(128, 64), max_length=4)
 
     @field_validator("projection")
@@ -117,9 +128,24 @@ class Architecture(Record):
 
 
 class ModelSettings(Architecture):
-    """`hidden` is the hidden width that classification heads get for fine-tuning."""
+    """A study's model.
 
+    Attributes:
+        start: Whether the encoder begins with the public weights, or with random ones.
+        public_file: A file of public weights to use in place of the shipped one.
+        hidden: The hidden width that classification heads get for fine-tuning.
+    """
+
+    encoder: PluginName = INVARIANT_ENCODER
+    features: FeatureSet = "wide"
+    personal: bool = True
+    start: Literal["public", "random"] = "public"
+    public_file: str | None = None
     hidden: Width = 0
+
+    @property
+    def starts_public(self) -> bool:
+        return self.start == "public" and self.encoder == INVARIANT_ENCODER
 
     def architecture(self) -> Architecture:
         return Architecture(**{name: getattr(self, name) for name in Architecture.model_fields})
@@ -167,15 +193,23 @@ class Pretraining(EncoderTraining):
     objective: PluginName = "simclr"
     temperature: Positive = 0.3
     neighbours: Reach = 3
-    rounds: Rounds = 30
-    batch_size: int = Field(default=64, ge=2, le=8192)
+    rounds: Rounds = 8
+    steps: int = Field(default=4, ge=1, le=100_000)
+    learning_rate: Positive = 1e-3
 
 
 class Linear(Training):
-    """With `method = "closed"`, only `ridge` and `self_training` apply."""
+    """How linear heads are fitted. The training settings apply only to `method = "sgd"`.
+
+    Attributes:
+        discriminant: A closed-form classifier is linear discriminant analysis, with calibrated
+            confidence. Otherwise it is least squares on one-hot labels.
+        ridge: A classifier's penalty. If unset, it is chosen by leaving subjects out.
+    """
 
     method: Literal["closed", "sgd"] = "closed"
-    ridge: Positive = 0.03
+    discriminant: bool = True
+    ridge: Positive | None = None
     self_training: Passes = 3
     rounds: Rounds = 50
     batch_size: int = Field(default=200, ge=2, le=8192)
@@ -190,6 +224,7 @@ class Finetuning(EncoderTraining):
     pretrained weights. `tasks` names the targets that train the encoder, or their kind. The other
     heads are always fitted again."""
 
+    rounds: Rounds = 0
     tasks: TargetNames = ("classification",)
     frozen_layers: int = Field(default=0, ge=0)
     encoder_rate: Fraction = 1.0
@@ -271,6 +306,12 @@ class Settings(Record):
             raise ValueError("distributed noise needs the secure sum: keep it on, or trust local")
         if privacy.epsilon is None and privacy != Privacy():
             raise ValueError("privacy settings do nothing without a budget: add --epsilon")
+        model = self.model
+        if model.encoder == INVARIANT_ENCODER and (model.inputs, model.scaling) != _ITS_OWN:
+            raise ValueError(
+                f"the {model.encoder} encoder makes its own inputs: to choose model.inputs or "
+                "model.scaling, name another in model.encoder"
+            )
         if self.pretrain.objective == "transformations" and not self.pretrain.views.apply:
             raise ValueError("pretrain.views.apply: name the views that are to be told apart")
         return self

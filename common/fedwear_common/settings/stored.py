@@ -9,6 +9,8 @@ from fedwear_common.targets.presets import ACTIVITY, FATIGUE, PRESETS
 
 _FORMAT_1_ONLY = ("privacy.linear.group", "privacy.finetune.group")
 
+_FORMAT_1_VALUES = {"model.start": "random", "model.personal": False, "linear.discriminant": False}
+
 
 def settings_table(settings: Settings) -> dict[str, Any]:
     layer = dotted(settings.model_dump(exclude_none=True))
@@ -43,4 +45,4 @@ def _from_format_1(layer: dict[str, object]) -> dict[str, object]:
     skipped = any(name in sensors for name in ("ppg", "eda", "temp"))
     if layer.get("model.features") == "compact" and skipped and ACTIVITY in tasks:
         layer["model.features"] = "motion"
-    return layer
+    return layer | _FORMAT_1_VALUES

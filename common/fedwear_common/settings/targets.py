@@ -1,8 +1,17 @@
 """A study's targets, as far as they follow from its settings without a look at any label."""
 
+from collections.abc import Sequence
+
 from fedwear_common.errors import InputError
 from fedwear_common.settings.names import short_name
-from fedwear_common.settings.schema import Settings, TargetSettings
+from fedwear_common.settings.recipes import GENERAL_ENCODER
+from fedwear_common.settings.schema import (
+    INVARIANT_ENCODER,
+    ModelSettings,
+    Settings,
+    TargetSettings,
+)
+from fedwear_common.signals.sensors import SENSORS, SensorName
 from fedwear_common.targets.kinds import Kind
 from fedwear_common.targets.presets import PRESETS, target_order
 
@@ -10,6 +19,17 @@ USUAL_RATE = 50.0
 USUAL_WINDOW = 4.0
 """Seconds, for a study that has no classes to fit its window to."""
 _REGRESSION_WINDOW = 30.0
+_SLOW_WINDOWS = (60.0, 30.0)
+
+
+def slow_window(sensors: Sequence[SensorName], bout: float) -> float | None:
+    """Returns the seconds of window for classes that may show in the heart or the skin.
+
+    It is None unless there are such sensors, and the briefest class's typical `bout`, in seconds,
+    holds several windows that are long enough for them.
+    """
+    bodily = any(SENSORS[name].physiological for name in sensors)
+    return next((window for window in _SLOW_WINDOWS if bodily and bout >= 4 * window), None)
 
 
 def stated_kind(name: str, own: TargetSettings) -> Kind | None:
@@ -29,7 +49,20 @@ def with_targets(settings: Settings, targets: dict[str, TargetSettings]) -> Sett
         else own
         for name in sorted(names, key=target_order)
     }
-    return settings.replace(data=settings.data.replace(tasks=names), targets=complete)
+    model = _for_sensors(settings.model, settings.data.sensors or ())
+    return settings.replace(data=settings.data.replace(tasks=names), targets=complete, model=model)
+
+
+def _for_sensors(model: ModelSettings, sensors: Sequence[SensorName]) -> ModelSettings:
+    """Gives the invariant encoder the motion sensors, or a study without them another encoder."""
+    if model.encoder != INVARIANT_ENCODER or not sensors:
+        return model
+    given = model.sensors or sensors
+    families = {SENSORS[name].features: name for name in given}
+    if "acceleration" not in families:
+        return model.replace(encoder=GENERAL_ENCODER, start="random")
+    own = tuple(families[family] for family in ("acceleration", "rotation") if family in families)
+    return model if set(own) == set(given) else model.replace(sensors=own)
 
 
 def public_targets(settings: Settings, why: str) -> Settings:

@@ -16,17 +16,17 @@ _STILL = 0.03  # g. Keeps sensor noise from being normalised into a gait.
 
 
 def length(vectors: Tensor) -> Tensor:
-    """Several times faster than `vector_norm`, which is slow over an axis of three."""
+    """Returns the norm over the last axis. `vector_norm` is slow over an axis of three."""
     return (vectors * vectors).sum(-1).sqrt()
 
 
 def gravity(acc: Tensor) -> Tensor:
-    """(windows, time, 3) to the unit direction of each window's mean, (windows, 1, 3)."""
+    """Maps (windows, time, 3) to the unit direction of each window's mean, (windows, 1, 3)."""
     return functional.normalize(acc.mean(1, keepdim=True), dim=2)
 
 
 def split(vectors: Tensor, down: Tensor) -> tuple[Tensor, Tensor]:
-    """The part along gravity, (windows, time), and the rest, (windows, time, 3)."""
+    """Returns the part along gravity, (windows, time), and the rest, (windows, time, 3)."""
     along = vectors @ down.mT
     return along[..., 0], vectors - along * down
 
@@ -39,7 +39,7 @@ def _band_weights(samples: int, rate: float) -> Tensor:
 
 
 def _band_power(along: Tensor, across: Tensor, rate: float) -> Tensor:
-    """(windows, 2, bands): the power along gravity and across it."""
+    """Returns the power along gravity and across it, (windows, 2, bands)."""
     signals = torch.cat([along[:, None], across.mT], 1)
     spectra = torch.fft.rfft(signals * torch.hann_window(along.shape[1], device=along.device))
     power = (spectra.real**2 + spectra.imag**2) @ _band_weights(along.shape[1], rate).to(along)
@@ -47,11 +47,12 @@ def _band_power(along: Tensor, across: Tensor, rate: float) -> Tensor:
 
 
 def _delayed(signal: Tensor, seconds: tuple[float, ...], rate: float) -> Tensor:
-    """(..., time) to (..., delays, time)."""
+    """Maps (..., time) to (..., delays, time)."""
     return torch.stack([signal.roll(round(delay * rate), -1) for delay in seconds], -2)
 
 
-def acceleration(acc: Tensor, rate: float, *, rich: bool) -> list[Tensor]:
+def acceleration(acc: Tensor, rate: float, *, rich: bool) -> dict[str, Tensor]:
+    """Describes (windows, time, 3) of acceleration in g, by named blocks of features."""
     down, motion = gravity(acc), acc - acc.mean(1, keepdim=True)
     vertical, horizontal = split(motion, down)
     signals = torch.stack([vertical, length(horizontal), length(acc)], 1)
@@ -68,55 +69,59 @@ def acceleration(acc: Tensor, rate: float, *, rich: bool) -> list[Tensor]:
     # Large only while an axis is all but vertical, so that a linear head can take a half-way tilt
     # for another posture.
     posture = 0.75 * stillness * down[:, 0] ** 8
-    compact = [posture, bands - vigour, vigour, skew[:, 0]]
     if not rich:
-        return compact
-    return [
-        posture,
-        down.abs(),
-        bands,
-        spread.sqrt(),
-        skew,
-        (power / (power.sum(2, keepdim=True) + 1e-3)).sqrt(),
-        _leaning(acc),
-        *_waveform(shapes[:, ::2], rate),
-    ]
+        excess = bands - vigour
+        return {"posture": posture, "band_excess": excess, "vigour": vigour, "skew": skew[:, 0]}
+    return {
+        "posture": posture,
+        "tilt": down.abs(),
+        "band": bands,
+        "spread": spread.sqrt(),
+        "skew": skew,
+        "band_share": (power / (power.sum(2, keepdim=True) + 1e-3)).sqrt(),
+        "leaning": _leaning(acc),
+        **_waveform(shapes[:, ::2], rate),
+    }
 
 
 def _leaning(acc: Tensor) -> Tensor:
-    """How each axis tips between the first quarter and the last, whichever end of it is up."""
+    """Measures how each axis tips from the first quarter to the last, whichever end is up."""
     quarter = acc.shape[1] // 4
     ends = torch.stack([acc[:, :quarter].mean(1), acc[:, -quarter:].mean(1)], 1)
     first, last = functional.normalize(ends, dim=2).abs().unbind(1)
     return last - first
 
 
-def _waveform(shapes: Tensor, rate: float) -> list[Tensor]:
-    """How lopsided the steps are in time: stairs up differ from stairs down.
+def _waveform(shapes: Tensor, rate: float) -> dict[str, Tensor]:
+    """Measures how lopsided the steps are in time, in which stairs up differ from stairs down.
 
     `shapes` is (windows, 2, time): the standardised vertical motion, and the total.
     """
     changes = shapes[:, :, None] - _delayed(shapes, (0.02, 0.06, 0.12, 0.24), rate)
     vertical, total = shapes.unbind(1)
     delays = (-0.32, -0.22, -0.14, -0.08, -0.04, 0.0, 0.04, 0.08, 0.14, 0.22, 0.32)
-    return [
-        ((changes**3).mean(3) / 4).tanh(),
-        _delayed(vertical - total, delays, rate) @ total[..., None] / shapes.shape[2],
-    ]
+    return {
+        "asymmetry": ((changes**3).mean(3) / 4).tanh(),
+        "phase": _delayed(vertical - total, delays, rate) @ total[..., None] / shapes.shape[2],
+    }
 
 
-def rotation(gyro: Tensor, acc: Tensor | None, rate: float, *, rich: bool) -> list[Tensor]:
+def rotation(gyro: Tensor, acc: Tensor | None, rate: float, *, rich: bool) -> dict[str, Tensor]:
+    """Describes (windows, time, 3) of rotation in rad/s, split by the gravity in `acc` if given."""
     down = torch.zeros_like(gyro[:, :1]) if acc is None else gravity(acc.nan_to_num())
     turning, swinging = split(gyro / 2, down)
-    compact = [turning.mean(1).abs().sqrt(), turning.std(1).sqrt(), length(swinging).mean(1).sqrt()]
+    compact = {
+        "turn": turning.mean(1).abs().sqrt(),
+        "turn_spread": turning.std(1).sqrt(),
+        "swing": length(swinging).mean(1).sqrt(),
+    }
     if not rich:
         return compact
     mean = swinging.mean(1)
-    return [
-        *compact,
-        mean.tanh(),
-        length(mean).sqrt(),
-        swinging.std(1).sqrt(),
-        _band_power(turning - turning.mean(1, keepdim=True), swinging - mean[:, None], rate)
-        ** 0.25,
-    ]
+    power = _band_power(turning - turning.mean(1, keepdim=True), swinging - mean[:, None], rate)
+    return compact | {
+        "signed_tipping": mean.tanh(),
+        "tipping": length(mean).sqrt(),
+        "swing_spread": swinging.std(1).sqrt(),
+        "band": power**0.25,
+    }

@@ -1,26 +1,29 @@
-"""Fixed features of the pulse and the skin, each of a magnitude under about one."""
+"""Fixed features of the pulse and the skin. Each function takes (windows, time)."""
+
+from math import ceil
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 _SLOWEST, _FASTEST = 0.7, 3.2  # Beats a second.
+_PIECE = 8.0  # Seconds over which the heart rate is taken as steady.
 
 
-def level(signal: Tensor) -> list[Tensor]:
-    """(windows, time) to its mean and deviation, compressed, since devices differ by decades."""
-    return [signal.mean(1).asinh() / 4, signal.std(1).log1p() / 4]
+def level(signal: Tensor) -> dict[str, Tensor]:
+    """Returns the mean and deviation of (windows, time), compressed, as devices differ widely."""
+    return {"level": signal.mean(1).asinh() / 4, "deviation": signal.std(1).log1p() / 4}
 
 
 def trend(signal: Tensor, rate: float) -> Tensor:
-    """The least-squares slope in units a minute, compressed."""
+    """Returns the least-squares slope in units a minute, compressed."""
     minutes = torch.arange(signal.shape[1], device=signal.device) / rate / 60
     minutes = minutes - minutes.mean()
     return ((signal - signal.mean(1, keepdim=True)) @ minutes / (minutes @ minutes)).asinh() / 2
 
 
 def heart(ppg: Tensor, rate: float) -> tuple[Tensor, Tensor]:
-    """Beats a minute, and the RMSSD of the intervals between beats in seconds."""
+    """Returns the beats a minute, and the RMSSD of the intervals between beats in seconds."""
     samples = ppg.shape[1]
     frequencies = torch.arange(samples // 2 + 1, device=ppg.device) * (rate / samples)
     band = torch.sigmoid((frequencies - _SLOWEST) * 12) * torch.sigmoid(
@@ -55,6 +58,66 @@ def _lower_median(values: Tensor) -> Tensor:
     return values.where(known, torch.inf).sort(1).values.gather(1, middle)
 
 
-def pulse(ppg: Tensor, rate: float) -> list[Tensor]:
+def pulse(ppg: Tensor, rate: float) -> dict[str, Tensor]:
     beats_a_minute, variability = heart(ppg, rate)
-    return [*level(ppg), (beats_a_minute - 75) / 40, (variability / 0.01).log1p() / 2 - 0.75]
+    return level(ppg) | {
+        "heart_rate": (beats_a_minute - 75) / 40,
+        "variability": (variability / 0.01).log1p() / 2 - 0.75,
+    }
+
+
+def _log(values: Tensor, floor: float) -> Tensor:
+    return (values / floor + 1).log() / 2
+
+
+def pulse_spectrum(ppg: Tensor, rate: float) -> dict[str, Tensor]:
+    """Describes the pulse by the spectra of its pieces, which movement spoils less than beats.
+
+    A window must hold two pieces or more.
+    """
+    size = round(_PIECE * rate)
+    pieces = ppg[:, : ppg.shape[1] // size * size].unflatten(1, (-1, size))
+    pieces = pieces - pieces.mean(2, keepdim=True)
+    bins = slice(ceil(_SLOWEST * _PIECE), ceil(_FASTEST * _PIECE))
+    hertz = torch.arange(bins.start, bins.stop, device=ppg.device) / _PIECE
+    size_of_pulse = pieces.square().mean(2, keepdim=True).sqrt()
+    tapered = pieces / (size_of_pulse + 1e-6) * torch.hann_window(size, device=ppg.device)
+    power = torch.view_as_real(torch.fft.rfft(tapered)).square().sum(3)[..., bins]
+    shares = power / (power.sum(2, keepdim=True) + 1e-6)
+    peaks = shares**3  # Cubing leaves the strongest frequency, and trusts clean pieces most.
+    weights = peaks.sum(2) + 1e-9
+    rates, clarity = peaks @ hertz / weights, shares.square().sum(2)
+    strength = _log(size_of_pulse[..., 0], 1e-3)
+    return {
+        "spectral_rate": torch.stack(
+            [(rates * weights).sum(1) / weights.sum(1), rates.mean(1), rates.std(1)], 1
+        ),
+        "clarity": 4 * torch.stack([clarity.mean(1), clarity.amax(1)], 1),
+        "strength": torch.stack([strength.mean(1), strength.std(1), strength.amin(1)], 1),
+    }
+
+
+def responses(signal: Tensor, rate: float) -> dict[str, Tensor]:
+    """Describes how a slow signal rises and falls, as skin conductance does under arousal.
+
+    `signal` must be on a scale where a change of 0.01 in a second is a response.
+    """
+    slow = functional.avg_pool1d(signal, round(rate / 2))
+    change = slow[:, 2:] - slow[:, :-2]
+    rise, fall, bend = change.relu(), (-change).relu(), change[:, 2:] - change[:, :-2]
+    sizes = [rise.mean(1), fall.mean(1), rise.amax(1) / 3, bend.abs().mean(1), slow.std(1) / 10]
+    return {
+        "tonic": slow.mean(1),
+        "drift": trend(10 * slow, 2),
+        "response": _log(torch.stack(sizes, 1), 3e-4),
+        "rising": torch.stack([(200 * change).tanh(), (100 * change - 1).sigmoid()], 2).mean(1),
+    }
+
+
+def restlessness(size: Tensor, rate: float) -> dict[str, Tensor]:
+    """Describes how much a vector's length varies within each two seconds."""
+    piece = round(2 * rate)
+    spread = size[:, : size.shape[1] // piece * piece].unflatten(1, (-1, piece)).std(2)
+    logs = _log(spread, 0.003)
+    summary = [logs.mean(1), logs.std(1), _log(spread.mean(1), 0.003)]
+    return {"restlessness": torch.stack(summary, 1)}

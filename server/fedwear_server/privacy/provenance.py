@@ -46,5 +46,5 @@ def provenance(design: Design, state: Checkpoint, *, synthetic: bool) -> Provena
         subjects=subjects,
         asked=len(asked),
         declarations=earlier.declarations if earlier else (),
-        public_sources=earlier.public_sources if earlier else (),
+        public_sources=design.public_sources,
     )

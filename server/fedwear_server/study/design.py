@@ -11,6 +11,7 @@ from fedwear_common.errors import InputError
 from fedwear_common.learning.encoders import ENCODERS, BuiltIn
 from fedwear_common.learning.model import Model
 from fedwear_common.learning.model_file import Provenance
+from fedwear_common.learning.public import PublicEncoder, public_encoder
 from fedwear_common.learning.spec import Contract, ModelSpec
 from fedwear_common.learning.trial import check_sensors_count
 from fedwear_common.privacy.accounting import Guarantee
@@ -104,8 +105,25 @@ class Design:
         """What the initial model has already cost, and whom."""
         return self.initial[1].subjects if self.initial else {}
 
+    @property
+    def public_start(self) -> PublicEncoder | None:
+        """The public weights that the study's encoder starts from, if it does."""
+        model = self.settings.model
+        return (
+            public_encoder(model.public_file) if model.starts_public and not self.initial else None
+        )
+
+    @property
+    def public_sources(self) -> tuple[str, ...]:
+        """The public data sets that shaped the starting encoder."""
+        if self.initial:
+            return self.initial[1].public_sources
+        return self.public_start.sources if self.public_start else ()
+
     def first_model(self) -> Model:
         model = Model.initial(self.spec, self.settings.seed)
+        if self.public_start:
+            model.encoder.load_state_dict(self.public_start.weights)
         parts = ["scaling"] if self.teacher else ["scaling", "encoder"]
         return model.adopt(self.initial[0], parts) if self.initial else model
 
@@ -179,6 +197,11 @@ class Design:
 
     def _check_privacy(self) -> None:
         privacy, contract = self.settings.privacy, self.spec.contract
+        if self.by_segment and self.settings.model.personal:
+            raise InputError(
+                "model.personal ties a person's segments together through their baseline, so the "
+                "segment unit does not hide one. Use --unit subject, or leave it out."
+            )
         for target in contract.targets if privacy.unit == "segment" else ():
             if target.kind == "regression" or target.window != contract.window:
                 raise InputError(

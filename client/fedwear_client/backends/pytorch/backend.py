@@ -24,6 +24,7 @@ _TASKS: dict[str, Callable[[Any, TaskContext], Blocks]] = {
     "labels": statistics.label_counts,
     "gram": statistics.gram,
     "leave_out": statistics.leave_out,
+    "cross_validate": statistics.cross_validate,
     "train": training.train,
     "gradient": gradients.gradient,
     "evaluate": evaluation.evaluate,
@@ -50,6 +51,8 @@ class TorchBackend:
             size = 4 * sum(tensor.numel() for tensor in model.state_dict().values())
             if (len(instruction.weights), instruction.dimension) != (size, dimension(task, model)):
                 raise ValueError("its weights or its dimension do not fit its model")
+            if instruction.mechanism.by_segment and spec.architecture.personal:
+                raise ValueError("a person's baseline would tie their segments together")
             if isinstance(task, Gradient) and task.loss.encoder:
                 check_loss(spec, task.loss, by_segment=instruction.mechanism.by_segment)
         except (InputError, ValueError, RuntimeError, KeyError) as error:

@@ -2,15 +2,17 @@
 
 import hashlib
 from collections.abc import Callable, Iterator
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional
 
 from fedwear_client.recordings.windows import UNLABELLED, Indices, Windows
 from fedwear_common.learning.model import Model, flatten
+from fedwear_common.signals.features import FixedFeatures
 from fedwear_common.targets.kinds import Classification, Target
 
 Keep = Callable[[Indices], NDArray[np.bool_]]
@@ -65,13 +67,23 @@ class WindowCache:
     def __init__(self, windows: Windows, *, all_at_once: bool = False) -> None:
         self.windows, self._all_at_once = windows, all_at_once
         self._memos: dict[str, _Memo] = {}
+        self._baselines: dict[FixedFeatures, Tensor] = {}
 
     def take(self, model: Model, indices: Indices) -> Tensor:
         return torch.from_numpy(self.windows.rows(indices)).to(model.scaling.centre.device)
 
     def features(self, model: Model, target: str, indices: Indices) -> Tensor:
-        key, kind = model.feature_set(target), model.spec.contract.target(target).kind
-        return self._remembered(kind, key, model, indices, partial(model.features, target))
+        """Returns the fixed features, with the baseline of all these windows if they need one."""
+        fixed, kind = model.fixed[target], model.spec.contract.target(target).kind
+        features = self._remembered(kind, fixed, model, indices, fixed)
+        if fixed.personal_width and fixed not in self._baselines:
+            every = np.arange(len(self.windows))
+            physiology = self._remembered(kind, fixed, model, every, fixed)[
+                :, -fixed.personal_width :
+            ]
+            terms = functional.pad(fixed.baseline_terms(physiology), (0, 1), value=1)
+            self._baselines[fixed] = terms.double().sum(0).float()
+        return fixed.with_baseline(features, self._baselines.get(fixed))
 
     def embedding(self, model: Model, indices: Indices) -> Tensor:
         weights = flatten([*model.scaling.buffers(), *model.encoder.state_dict().values()])

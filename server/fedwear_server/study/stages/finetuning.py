@@ -58,14 +58,21 @@ def finetuning_steps(design: Design) -> list[Step]:
         # With the fixed features at hand, the encoder would have little left to learn.
         steps.append(
             reshape_step(
-                "finetune", deep.replace(architecture=deep.architecture.replace(features="none"))
+                "finetune",
+                deep.replace(
+                    architecture=deep.architecture.replace(features="none", personal=False)
+                ),
             )
         )
         for target, hidden in zip_longest(spec.contract.targets, deep.hidden):
             if target.name in tasks and target.kind == "classification" and not hidden:
                 steps += head_steps(design, target.name, "finetune")
         steps += [fedavg_step(design, "finetune", train), reshape_step("finetune", spec)]
-        if settings.pretrain.rounds or (design.initial and not design.teacher):
+        if (
+            settings.pretrain.rounds
+            or design.public_start
+            or (design.initial and not design.teacher)
+        ):
             steps.append(Step("finetune", _blend, cost=0))
         steps += [step for task in every for step in head_steps(design, task, "refit")]
     else:

@@ -6,14 +6,12 @@ from itertools import product
 import torch
 from torch import Tensor
 
-from fedwear_common.errors import InputError
-from fedwear_common.learning.dimensions import gram_side
 from fedwear_common.learning.model import Model, assign, flatten
-from fedwear_common.learning.ridge import solve_ridge, unpack_gram
+from fedwear_common.learning.ridge import solve_ridge
 from fedwear_common.protocol.tasks import Gram, LabelCounts, LeaveOut, LossSpec, Train
-from fedwear_server.aggregation.federation import Total
 from fedwear_server.study.design import Design
 from fedwear_server.study.rounds import Rounds
+from fedwear_server.study.stages.classifier import fit_discriminant, self_train, sum_gram
 from fedwear_server.study.stages.dp_sgd import dp_sgd_step
 from fedwear_server.study.stages.fedavg import fedavg_step
 from fedwear_server.study.stages.statistics import input_steps
@@ -21,8 +19,7 @@ from fedwear_server.study.stages.step import Step
 
 # Least squares answers near 0 or 1. This turns such answers into logits of usable confidence.
 _SHARPNESS = 8.0
-# Labelled windows for each of a head's inputs. With more, its own guesses cost it accuracy.
-_SCARCE = 3
+_USUAL_RIDGE = 0.03
 # From all but predicting the mean to all but no shrinkage, so that a tie goes to the cautious one.
 _PENALTIES = tuple(product((1e6, 100.0, 10.0, 1.0), (1e6, 30.0, 3.0, 0.3, 0.03, 0.003)))
 
@@ -43,8 +40,11 @@ def head_steps(design: Design, target: str, stage: str = "linear") -> list[Step]
     elif settings.linear.method == "sgd":
         train = Train(loss=loss, training=settings.linear.shared())
         steps.append(fedavg_step(design, stage, train, select=True))
+    elif design.spec.contract.target(target).kind == "regression":
+        steps.append(Step(stage, partial(_regression, stage, target)))
     else:
-        steps.append(Step(stage, partial(_solve, stage, target)))
+        solve = fit_discriminant if settings.linear.discriminant else _least_squares
+        steps.append(Step(stage, partial(solve, stage, target), cost=2))
     return steps
 
 
@@ -61,42 +61,22 @@ def _keep_each_class(target: str, rounds: Rounds) -> None:
         rounds.state = rounds.state.replace(anchors=tuple(everyone[: 2 * anchors or 1]))
 
 
-def _gram(stage: str, asked: Gram, rounds: Rounds) -> tuple[Total, Tensor]:
-    total = rounds.census(stage, asked)
-    assert total is not None
-    rounds.record(stage, asked.guess, total)
-    return total, unpack_gram(total.vector, gram_side(rounds.model, asked.target))
-
-
 def _fit(model: Model, target: str, gram: Tensor, penalty: tuple[float, float]) -> None:
     solution = solve_ridge(gram, model.heads[target].width, model.width, penalty)
     solution *= _SHARPNESS if model.spec.contract.target(target).kind == "classification" else 1
     assign(list(model.heads[target].parameters()), flatten([solution[:-1].T, solution[-1]]))
 
 
-def _solve(stage: str, target: str, rounds: Rounds) -> None:
-    model, linear, width = rounds.model, rounds.settings.linear, rounds.model.heads[target].width
-    total, gram = _gram(stage, Gram(target=target), rounds)
-    labelled = float(gram[width, width])
-    if labelled < 0.5:
-        raise InputError(
-            f"No training subject has a window labelled with {target}. Check the labels with "
-            "`fedwear data check`, shorten the window, or change data.tasks."
-        )
-    penalty = linear.ridge, linear.ridge
-    regression = model.spec.contract.target(target).kind == "regression"
-    if regression:
-        # Windows share their recording's score, so only other subjects show what generalises.
-        trial = LeaveOut(
-            target=target, gram=total.vector.numpy().astype("<f8").tobytes(), penalties=_PENALTIES
-        )
-        errors = rounds.census(stage, trial, among=total.subjects)
-        assert errors is not None
-        penalty = _PENALTIES[int(errors.vector.argmin())]
-    _fit(model, target, gram, penalty)
-    if not regression and labelled < _SCARCE * width:
-        for guess in range(1, linear.self_training + 1):
-            _, guessed = _gram(stage, Gram(target=target, guess=guess), rounds)
-            if guessed[width, width] < 0.5:  # Every window has a label.
-                return
-            _fit(model, target, gram + guessed, penalty)
+def _regression(stage: str, target: str, rounds: Rounds) -> None:
+    summed = sum_gram(stage, Gram(target=target), rounds)
+    # Windows share their recording's score, so only other subjects show what generalises.
+    trial = LeaveOut(target=target, gram=summed.packed, penalties=_PENALTIES)
+    errors = rounds.census(stage, trial, among=summed.subjects)
+    assert errors is not None
+    _fit(rounds.model, target, summed.gram, _PENALTIES[int(errors.vector.argmin())])
+
+
+def _least_squares(stage: str, target: str, rounds: Rounds) -> None:
+    ridge = rounds.settings.linear.ridge or _USUAL_RIDGE
+    fit = partial(_fit, rounds.model, target, penalty=(ridge, ridge))
+    fit(self_train(stage, target, rounds, fit, smoothed=False).gram)

@@ -11,10 +11,10 @@ from fedwear_server.study.stages.step import Step
 
 def reshape_step(stage: str, spec: ModelSpec) -> Step:
     """Plans a change of the model's spec, which keeps every weight that still fits."""
-    return Step(stage, partial(_reshape, spec), cost=0)
+    return Step(stage, partial(reshape, spec), cost=0)
 
 
-def _reshape(spec: ModelSpec, rounds: Rounds) -> None:
+def reshape(spec: ModelSpec, rounds: Rounds) -> None:
     old, new = rounds.model, Model.initial(spec, rounds.settings.seed)
     new.adopt(old, ["scaling", "encoder"])
     for index, (head, before) in enumerate(
@@ -26,4 +26,6 @@ def _reshape(spec: ModelSpec, rounds: Rounds) -> None:
                 ["scaling", "layers"] if len(head.layers) == len(before.layers) else ["scaling"]
             )
         new.adopt(old, [f"head_list.{index}.{part}" for part in parts])
+    for target in new.familiarity.keys() & old.familiarity.keys():
+        new.familiarity[target].load_state_dict(old.familiarity[target].state_dict())
     rounds.model = new

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from fedwear_common.learning.heads import Scaling
 from fedwear_common.protocol.tasks import Moments
+from fedwear_common.settings.schema import INVARIANT_ENCODER
 from fedwear_common.signals.sensors import SENSORS, columns
 from fedwear_server.study.design import Design
 from fedwear_server.study.rounds import Rounds
@@ -15,13 +16,14 @@ from fedwear_server.study.stages.step import Step
 
 
 def channel_steps(design: Design) -> list[Step]:
-    """Under DP the channels keep their public scales, and an earlier encoder keeps its own."""
-    wanted = not (design.private or design.initial or design.settings.model.encoder == "none")
+    """Plans the scaling of the channels, unless their public scales or an earlier run's stay."""
+    fixed = design.settings.model.encoder in ("none", INVARIANT_ENCODER)
+    wanted = not (design.private or design.initial or fixed)
     return [Step("statistics", _scale_channels)] if wanted else []
 
 
 def input_steps(design: Design, target: str) -> list[Step]:
-    """For a head that has just been made, or whose encoder has changed."""
+    """Plans the scaling of a head's inputs, when it is new or its encoder has changed."""
     if not design.private:
         return [Step("statistics", partial(_standardise, target), cost=1)]
     privacy = design.settings.privacy
@@ -37,12 +39,12 @@ def input_steps(design: Design, target: str) -> list[Step]:
 
 
 def _mean(rounds: Rounds, task: Moments) -> Tensor:
-    """Over the subjects who have each value."""
+    """Returns the mean of a moment over the subjects who have each value."""
     total = rounds.census("statistics", task.replace(counted=True))
     assert total is not None
     rounds.record("statistics", 0, total)
-    sums, present = total.vector.chunk(2)
-    return (sums / present.clamp(min=1e-3)).float()
+    *sums, present = total.vector.chunk(3 if task.moment == "both" else 2)
+    return torch.cat([each / present.clamp(min=1e-3) for each in sums]).float()
 
 
 def _noisy_mean(rounds: Rounds, task: Moments, sizes: Tensor, guess: Tensor) -> Tensor:
@@ -96,8 +98,9 @@ def _standardise(target: str, rounds: Rounds) -> None:
         return  # The published linear evaluation takes the embedding as it is.
     scaling.centre.zero_()
     scaling.scale.fill_(1)
-    square = _fit(rounds, Moments(of="inputs", target=target, moment="mean"), scaling)
-    scaling.scale /= square.sqrt() + 0.01
+    mean, square = _mean(rounds, Moments(of="inputs", target=target, moment="both")).chunk(2)
+    scaling.centre += mean
+    scaling.scale /= (square - mean**2).clamp(min=0).sqrt() + 0.01
 
 
 def _sizes(rounds: Rounds, target: str) -> Tensor:
