@@ -1,4 +1,4 @@
-"""Where files go, and how they get there whole."""
+"""Atomic writes, private files and folders, and locks."""
 
 import fcntl
 import os
@@ -15,7 +15,7 @@ from fedwear_common.errors import InputError
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:
-    """After a crash, `path` holds the old content or the new, never a part."""
+    """Writes a file so that after a crash it holds the old content or the new, never a part."""
     draft = path.with_name(f".{path.name}.{uuid4().hex}.part")
     try:
         with draft.open("wb") as file:
@@ -28,19 +28,19 @@ def write_atomically(path: Path, content: bytes | str) -> None:
 
 
 def cache_folder() -> Path:
-    """`FEDWEAR_CACHE`, else the user's cache. It holds signals, so only its owner may enter."""
+    """Returns `FEDWEAR_CACHE` or the user's cache. It holds signals, so only they may enter."""
     folder = Path(os.environ.get("FEDWEAR_CACHE") or user_cache_path("fedwear"))
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return folder
 
 
 def is_vacant(path: Path) -> bool:
-    """Whether a folder can go there and replace nothing."""
+    """Returns whether a folder can go there without replacing anything."""
     return not path.exists() or (path.is_dir() and not any(path.iterdir()))
 
 
 def write_secret(path: Path, content: bytes) -> None:
-    """A new file that nobody else could ever read."""
+    """Creates a file that no other user can read at any moment."""
     path.touch(mode=0o600, exist_ok=False)
     path.write_bytes(content)
 
@@ -64,14 +64,25 @@ def new_private_folder(folder: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def exclusive(path: Path, busy: str) -> Iterator[None]:
-    """Locks a file or folder that exists, or refuses with `busy`. A lock dies with its process."""
+def exclusive(path: Path, busy: str | None = None) -> Iterator[None]:
+    """Locks a file or folder that exists. The lock ends with its process.
+
+    If another process holds it, this raises InputError with the text `busy`, or else waits.
+    """
     handle = os.open(path, os.O_RDONLY)
     try:
         try:
-            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(handle, fcntl.LOCK_EX | (fcntl.LOCK_NB if busy else 0))
         except BlockingIOError:
             raise InputError(busy) from None
         yield
     finally:
         os.close(handle)
+
+
+def is_locked(path: Path) -> bool:
+    try:
+        with exclusive(path, "locked"):
+            return False
+    except InputError:
+        return True

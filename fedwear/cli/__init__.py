@@ -11,6 +11,7 @@ from fedwear.cli import (
     data,
     device,
     export,
+    helper,
     personalize,
     predict,
     serve,
@@ -41,6 +42,7 @@ app.add_typer(data.app, name="data")
 app.add_typer(budget.app, name="budget")
 app.add_typer(server.app, name="server")
 app.add_typer(device.app, name="device")
+app.add_typer(helper.app, name="helper")
 
 
 def main() -> None:

@@ -25,7 +25,7 @@ ConfigFile = Annotated[Path | None, Option(metavar="TOML", help="A file of setti
 Overrides = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting. May be repeated.")
 ]
-Sensors = Annotated[str | None, Option(metavar="LIST", help="Among acc,gyro,ppg,eda,temp.")]
+Sensors = Annotated[str | None, Option(metavar="LIST", help="Sensors' names, as in acc,gyro.")]
 Seed = Annotated[int | None, Option(help="Fixes the initial model and non-private training.")]
 LabelFraction = Annotated[float | None, Option(help="The share of training labels to keep.")]
 TestSubjects = Annotated[str | None, Option(metavar="LIST|none", help="Held out and scored.")]
@@ -39,10 +39,11 @@ Epsilon = Annotated[float | None, Option(help="The whole privacy budget of the r
 Delta = Annotated[float | None, Option(help="Default: 1e-5.")]
 Unit = Annotated[str | None, Option(metavar="subject|segment", help="What epsilon hides.")]
 Trust = Annotated[str | None, Option(metavar="distributed|local", help="Who adds the noise.")]
+Listen = Annotated[str | None, Option(metavar="IP", help="Default: all interfaces.")]
 
 
 def chosen(context: Context) -> "Layer":
-    """The settings that a command's flags give. Its parameters bear the names in `OPTIONS`."""
+    """Returns the settings that a command's flags give. They bear the names in `OPTIONS`."""
     from fedwear_common.settings.options import OPTIONS, chosen_settings
 
     given = context.params

@@ -12,6 +12,7 @@ from fedwear_common.names import natural
 from fedwear_common.protocol.messages import Link
 from fedwear_common.settings.recipes import Layer
 from fedwear_common.settings.schema import Settings
+from fedwear_common.signals.reading_options import ReadingOptions
 from fedwear_common.signals.sensors import Preparation
 from fedwear_server.aggregation.federation import Federation
 from fedwear_server.aggregation.helper_sum import local_helper
@@ -44,7 +45,7 @@ class DatasetSource:
     def origin(self, settings: Settings, splits: Sequence[Split]) -> Origin:
         return Origin(
             data=self.dataset.name,
-            citation=getattr(self.dataset.protocols, "citation", "") or "",
+            citation=self.dataset.protocols.citation or "",
             synthetic=self.dataset.synthetic,
             fingerprint=self.dataset.fingerprint(public=settings.privacy.epsilon is not None),
             versions=versions(),
@@ -66,13 +67,13 @@ class Simulation(Run[DatasetSource]):
         out: Path | None,
         *,
         resume: bool = False,
-        open_data: Callable[[str | None], Dataset] = open_dataset,
+        open_data: Callable[[str | None, ReadingOptions], Dataset] = open_dataset,
     ) -> Self:
         """Checks the settings in `chosen` against the data. It writes only the data cache."""
 
         def open_source(settings: Settings, _: Config | None) -> DatasetSource:
             named = settings.data.source or os.environ.get("FEDWEAR_DATA") or None
-            return DatasetSource(open_data(named))
+            return DatasetSource(open_data(named, settings.data.reading))
 
         return cls.open(chosen, out, open_source, resume=resume)
 

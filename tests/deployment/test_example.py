@@ -1,4 +1,4 @@
-"""A short form of examples/deployment/run.sh."""
+"""Short forms of the scripts in examples/deployment."""
 
 import json
 import os
@@ -12,6 +12,7 @@ import pytest
 
 from deployment.rig import CLASSES, needs_nginx
 from doc_lines import ROOT, line
+from ports import free_port
 
 
 def has_namespaces():
@@ -21,6 +22,7 @@ def has_namespaces():
 
 
 @needs_nginx
+@pytest.mark.slow
 @pytest.mark.skipif(not has_namespaces(), reason="needs root and iproute2, for namespaces")
 def test_it_runs_a_private_study_across_network_namespaces(tmp_path):
     study = tmp_path / "study.toml"
@@ -39,3 +41,20 @@ def test_it_runs_a_private_study_across_network_namespaces(tmp_path):
     )
     assert metrics["tasks"]["activity"]["per_subject"].keys() == {"4"}
     assert privacy["secure_sum"] and privacy["unit"] == "subject" and privacy["epsilon"] <= 8
+
+
+@needs_nginx
+@pytest.mark.slow
+def test_it_runs_a_private_study_on_devices_that_are_never_up_together(tmp_path):
+    study = tmp_path / "study.toml"
+    study.write_text(f'[data]\nsensors = "acc"\nwindow = 4\nclasses = "{CLASSES}"')
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    script, _, out = shlex.split(line("deployment", "examples/deployment/never"))
+    small = {"TRAIN": "2 3 4 5", "ROUNDS": "1", "STUDY": str(study), "PORT": str(free_port())}
+    command = ["timeout", "900", ROOT / script, "synthetic", out]
+    subprocess.run(command, env=os.environ | small | {"PATH": path}, check=True, cwd=tmp_path)
+    metrics, privacy = (
+        json.loads((tmp_path / out / name).read_text()) for name in ("metrics.json", "privacy.json")
+    )
+    assert metrics["tasks"]["activity"]["per_subject"].keys() == {"1"}
+    assert "15" in privacy["subjects"] and privacy["epsilon"] <= 8

@@ -12,8 +12,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from flwr.server.superlink.fleet.vce import vce_api
 from flwr.superlink.routers.fleet.router import router
 
+from deployment.rig import authority
 from fedwear_common.flower import internals
-from fedwear_server.deployment.certificates import issue
 
 ROOT = Path(__file__).parents[2]
 
@@ -48,7 +48,7 @@ def test_a_device_reads_no_answer_that_could_be_too_large(headers):
         return response
 
     key = ec.generate_private_key(ec.SECP256R1())
-    with closing(internals.SuperNode("127.0.0.1:1", issue("127.0.0.1")[0].decode(), key)) as node:
+    with closing(internals.SuperNode("127.0.0.1:1", authority(), key)) as node:
         node._client._client._transport, node._client._client._mounts = (
             httpx.MockTransport(answer),
             {},

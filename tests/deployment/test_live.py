@@ -9,27 +9,29 @@ import psutil
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 from flwr.app import Message, RecordDict
-from safetensors.torch import load_file
 
-from deployment.rig import STUDY, Site, fedwear, needs_nginx, succeed, until
+from deployment.rig import (
+    STUDY,
+    Site,
+    assert_same_model,
+    authority,
+    fedwear,
+    needs_nginx,
+    succeed,
+    until,
+)
 from fedwear import simulate
 from fedwear_client.core.ledger import Ledger
 from fedwear_common.flower.envelope import unwrap, wrap
 from fedwear_common.flower.internals import LARGEST_MESSAGE, Rejected, SuperNode, Unreachable
 from fedwear_common.protocol.greeting import VERSION
-from fedwear_server.deployment.certificates import issue
 from fedwear_server.flower.link import Post
+from fedwear_server.study.checkpoint import Checkpoint
 
 pytestmark = needs_nginx
-TRAIN, TEST = ("1", "2", "3"), ("4", "5", "6")
+TRAIN, TEST = ("1", "2", "3"), ("4", "5", "6", "7")
 SHORT = ("pretrain.rounds=1", "finetune.rounds=1")
 MARKER = "planted-7f3a9c"
-
-
-def assert_same_model(*runs):
-    ours, theirs = (load_file(run / "model.safetensors") for run in runs)
-    assert ours.keys() == theirs.keys()
-    assert all(ours[name].equal(theirs[name]) for name in ours)
 
 
 @pytest.fixture(scope="module")
@@ -40,25 +42,27 @@ def site(tmp_path_factory):
         site.add("4", "--share-score")
         site.add("5")
         site.add("6")
+        site.add("7", data="synthetic:7")
         site.approve(*TRAIN, *TEST)
-        site.up("server", *TRAIN, *TEST)
+        site.up("server", *TRAIN)
+        site.host(*TEST)
         until(lambda: site.connected(*TRAIN, *TEST))
         yield site
 
 
 def test_a_private_study_pools_the_scores_that_stay_on_devices(site):
     study = site.study(
-        "dp", "--test-subjects=4,5,6", "--epsilon=8", "--set=privacy.linear.rounds=2"
+        "dp", "--test-subjects=4,5,6,7", "--epsilon=8", "--set=privacy.linear.rounds=2"
     )
     said = succeed(*study)
-    assert "Training on 3 of 6 devices" in said and "6 of 6 devices have the model" in said
+    assert "Training on 3 of 7 devices" in said and "7 of 7 devices have the model" in said
     metrics, privacy = site.json("dp", "metrics"), site.json("dp", "privacy")
     assert metrics["synthetic"]
     assert metrics["tasks"]["activity"]["per_subject"].keys() == {"4"}
     assert privacy["stages"].keys() == {"statistics", "linear"}
     pooled = metrics["pooled"]["activity"]
-    assert pooled["subjects"] == list(TEST) and pooled["noise"] > 0
-    for name in (*TRAIN, *TEST):
+    assert pooled["subjects"] == list(TEST[1:]) and pooled["noise"] > 0
+    for name in (*TRAIN, *TEST[1:]):
         claimed = privacy["subjects"][name]
         assert 7.9 < claimed["epsilon"] <= 8
         assert site.releases(name) == sum(event["steps"] for event in claimed["events"])
@@ -67,6 +71,8 @@ def test_a_private_study_pools_the_scores_that_stay_on_devices(site):
     shared = metrics["tasks"]["activity"]["f1_weighted"]
     assert f"f1_weighted {shared:.3f}" in succeed("device", "status", site.root / "4")
     assert "f1_weighted" in succeed("device", "status", site.root / "5")
+
+    assert not Checkpoint.load(site.root / "dp").scores
 
     ledger = Ledger(site.root / "4/ledger.sqlite")
     succeed(*study, "--resume")
@@ -81,13 +87,13 @@ def test_a_private_study_pools_the_scores_that_stay_on_devices(site):
     [
         ([], "refused under their policy"),
         (["--epsilon=1", "--unit=segment"], "refused under their policy"),
-        (["--epsilon=9"], "had no privacy budget left"),
+        (["--epsilon=9"], "had too little privacy budget left"),
     ],
 )
 def test_a_default_policy_declines_before_anything_is_spent(site, flags, reason):
     before = site.releases("5")
-    ran = fedwear(*site.study("declined", "--test-subjects=1,2,3", *flags))
-    assert ran.status == 1 and f"4, 5, 6: {reason}" in ran.text
+    ran = fedwear(*site.study("declined", "--test-subjects=1,2,3,4", *flags))
+    assert ran.status == 1 and f"5, 6, 7: {reason}" in ran.text
     assert site.releases("5") == before and not (site.root / "declined").exists()
 
 
@@ -98,25 +104,28 @@ def test_no_device_is_held_out_by_default_for_a_score_that_cannot_come(site):
 
 
 def test_without_dp_it_gives_the_simulations_model(site, tmp_path):
-    flags = ["--test-subjects=4,5,6", "--seed=3", *(f"--set={each}" for each in SHORT)]
-    assert "No score for 5, 6" in succeed(*site.study("plain", *flags))
+    flags = ["--test-subjects=4,5,6,7", "--seed=3", *(f"--set={each}" for each in SHORT)]
+    assert "No score for 5, 6, 7" in succeed(*site.study("plain", *flags))
     settings = [*SHORT, "data.tasks=activity"]
-    simulate("synthetic:6", tmp_path, sensors="acc", seed=3, test_subjects=TEST, settings=settings)
+    simulate("synthetic:7", tmp_path, sensors="acc", seed=3, test_subjects=TEST, settings=settings)
     assert_same_model(site.root / "plain", tmp_path)
     assert {f.name for f in (site.root / "plain").iterdir()} == {f.name for f in tmp_path.iterdir()}
+    [earlier] = (site.root / "2/models").iterdir()
+    assert earlier.read_bytes() == (site.root / "dp/model.safetensors").read_bytes()
     assert "No epsilon holds" in succeed("budget", "show", site.root / "1")
 
 
-def test_so_it_does_with_fatigue_few_labels_validation_and_an_earlier_run(site, tmp_path):
+@pytest.mark.slow
+def test_so_it_does_with_a_regression_validation_and_an_earlier_run(site, tmp_path):
     flags = [
-        *("--from", site.root / "plain", "--label-fraction=0.5", "--set=finetune.rounds=1"),
-        *("--test-subjects=5,6", "--validation-subjects=4", "--set=fatigue.range=[0,10]"),
+        *("--from", site.root / "plain", "--set=finetune.rounds=1"),
+        *("--test-subjects=5,6,7", "--validation-subjects=4", "--set=fatigue.range=[0,10]"),
     ]
     flags.append("--set=finetune.refit=false")  # So validation chooses the round too.
     ran = fedwear(*site.study("tired", *flags, "--set=finetune.rounds=20"))
     assert ran.status == 2 and "too few left: 4." in ran.text
     succeed(*site.study("tired", *flags))
-    succeed("simulate", "--data=synthetic:6", "--out", tmp_path, *STUDY, *flags)
+    succeed("simulate", "--data=synthetic:7", "--out", tmp_path, *STUDY, *flags)
     assert_same_model(site.root / "tired", tmp_path)
     assert "fatigue: mae" in succeed("device", "status", site.root / "5")
 
@@ -151,16 +160,31 @@ def test_only_the_fleet_calls_pass_the_proxy(site):
         assert client.post("/v1/fleet/pull-messages", content=bytes(2**15)).status_code == 413
     listening = [c.laddr.ip for c in site.superlink().net_connections() if c.status == "LISTEN"]
     assert listening == ["127.0.0.1"]
-    for name in ("1", "4"):
-        sockets = psutil.Process(site.processes[name].pid).net_connections()
-        assert all(each.status != "LISTEN" for each in sockets)
+    sockets = psutil.Process(site.processes["1"].pid).net_connections()
+    assert all(each.status != "LISTEN" for each in sockets)
+
+
+def test_a_page_from_another_origin_may_call(site):
+    trust = ssl.create_default_context(cadata=site.server.authority())
+    for path in ("/v1/fleet/pull-messages", "/v1/join/terms"):
+        answer = httpx.options(f"https://127.0.0.1:{site.port}{path}", verify=trust)
+        assert answer.status_code == 204 and answer.headers["access-control-allow-origin"] == "*"
+
+
+def test_a_dry_run_hears_the_devices_and_spends_nothing(site):
+    before = site.releases("2")
+    said = succeed(*site.study("dry", "--test-subjects=4,5,6,7", "--epsilon=1", "--dry-run"))
+    assert "3 of 3 devices agree to train" in said
+    ran = fedwear(*site.study("dry", "--test-subjects=1,2,3,4", "--epsilon=1", "--dry-run"))
+    assert ran.status == 1 and "5, 6, 7: had too little privacy budget left" in ran.text
+    assert site.releases("2") == before and not (site.root / "dry").exists()
 
 
 def test_neither_side_talks_to_a_stranger(site):
     address, key = f"127.0.0.1:{site.port}", ec.generate_private_key(ec.SECP256R1())
     with closing(SuperNode(address, site.server.authority(), key)) as node, pytest.raises(Rejected):
         node.connect()
-    other = issue("127.0.0.1")[0].decode()
+    other = authority()
     with closing(SuperNode(address, other, key)) as node, pytest.raises(Unreachable, match="CERT"):
         node.connect()
 
@@ -186,45 +210,49 @@ def test_a_changed_app_is_not_executed(site, tmp_path):
         for kind, content, code in [
             ("train", RecordDict(), b"protocol"),
             ("train.other", wrap(version=VERSION), b"protocol"),
-            ("query", wrap(version=b"0.0.0"), b"version"),
+            ("query", wrap(version=b"1"), b"version"),
         ]:
             [reply] = Post(grid, 0.05, 120)(kind, {node: content})
             assert unwrap(reply.content, "refusal") == code
     assert not trace.exists()
 
 
-def test_a_newcomer_needs_approval_leaks_no_detail_and_can_be_revoked(site, tmp_path):
+def test_a_newcomer_needs_no_approval_leaks_no_detail_and_can_be_revoked(site, tmp_path, caplog):
     rows = "".join(f"{i / 50},0.1,{i % 7 / 5},9.8,walking\n" for i in range(1000))
     recording = tmp_path / f"{MARKER}.csv"
     recording.write_text(f"timestamp,acc_x,acc_y,acc_z,activity\n{rows}")
-    site.add("7", "--allow-no-dp", data=tmp_path)
+    link = site.server.invite(1, 1)[0]
+    flags = "--name=8", "--data", tmp_path, "--allow-no-dp", "--yes"
+    assert "Joined as 8" in succeed("device", "join", site.root / "8", link, *flags)
+    site.host("8")
+    until(lambda: site.connected("8"))
+    brief = "--epsilon=1", "--set=privacy.linear.rounds=1", "--wait=0"
+    study = site.study("marked", "--test-subjects=3,4,5,6,7", *brief)
+
+    ran = fedwear(*study, "--sensors=gyro")
+    assert ran.status == 1 and "8: had no recording of the study's sensors" in ran.text
+    intact = recording.read_text()
     recording.write_text(f"timestamp,acc_x,acc_y,acc_z\n{MARKER},{MARKER},1,1\n")
-    site.approve("7")
-    site.up("7")
-    until(lambda: site.connected("7"))
-    study = site.study("marked", "--test-subjects=3,4,5,6", "--wait=0")
-    assert "7: owners must approve the newest invitation" in fedwear(*study).text
-
-    sessions = site.log("1").count("Connected"), site.log("2").count("Connected")
-    site.approve("1", "2")
-    until(lambda: all(site.log(n).count("Connected") > c for n, c in zip("12", sessions)))  # noqa: B905
     ran = fedwear(*study)
-    assert ran.status == 1 and "could not read their recordings" in ran.text
-    assert MARKER in site.log("7")
-    kept = [*site.server.path.rglob("*"), *(site.root / "marked").rglob("*")]
-    assert MARKER not in ran.text + site.log("server")
-    assert not any(MARKER.encode() in file.read_bytes() for file in kept if file.is_file())
+    assert ran.status == 1 and "8: could not read their recordings" in ran.text
+    assert MARKER in caplog.text and site.releases("8") == 0
+    kept = [file.read_bytes() for file in site.server.path.rglob("*") if file.is_file()]
+    assert not any(MARKER.encode() in text for text in (*kept, site.log("server").encode()))
 
-    succeed("server", "revoke", site.server.path, "7")
-    until(lambda: "The server refuses this device" in site.log("7"))
-    assert fedwear("server", "enrol", site.server.path, site.root / "7/card.json").status == 2
+    recording.write_text(intact)
+    succeed(*study)
+    assert site.json("marked", "privacy")["subjects"].keys() == {"1", "2", "8"}
+    succeed("server", "revoke", site.server.path, "8")
+    until(lambda: "It is not enrolled, or was revoked" in caplog.text)
+    assert fedwear("server", "enrol", site.server.path, site.root / "8/card.json").status == 2
 
 
-def test_a_device_stops_when_its_owner_withdraws(site):
-    succeed("device", "withdraw", site.root / "6", "--yes")
-    assert site.processes["6"].wait(120) == 0
-    assert not list((site.root / "6").glob("*.key")) and site.releases("6") == 1
-    assert "6 away" in succeed("server", "status", site.server.path)
+def test_a_device_stops_when_its_owner_withdraws_and_the_server_is_told(site):
+    assert "revoked" not in site.log("1")
+    assert "has been told" in succeed("device", "withdraw", site.root / "1", "--yes")
+    assert site.processes["1"].wait(120) == 0
+    assert not list((site.root / "1").glob("*.key")) and site.releases("1")
+    assert "1 withdrawn" in succeed("server", "status", site.server.path)
     children = psutil.Process(site.processes["server"].pid).children()
     assert site.stop("server") == 0 and not any(child.is_running() for child in children)
     assert "not up" in fedwear(*site.study("down")).text

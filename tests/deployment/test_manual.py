@@ -12,12 +12,10 @@ import pytest
 
 from deployment.rig import Processes, fedwear, needs_nginx, until
 from doc_lines import ROOT, block, line, page
-from fedwear.export import bundling
 from ports import free_port
 
 NAMES = [f"p0{number}" for number in range(1, 6)]
-STEPS = re.findall(r"(?m)^\| (Server|Each device) \| `fedwear (.*?)` \|", page("deployment"))
-STUDY = f"{line('deployment', 'fedwear server run')} --set privacy.linear.rounds=2"
+STEPS = re.findall(r"(?m)^\| (Server|Helper) \| `fedwear (.*?)` \|", page("deployment"))
 UNITS = sorted(ROOT.glob(line("deployment", "sudo cp").split()[2]))
 
 
@@ -40,65 +38,45 @@ class Machines(Processes):
         assert ran.status == status, ran.text
         return ran.text
 
-    def follow(self, where, command):
-        for name in ["server"] if where == "Server" else NAMES:
-            home, kind = self.root / name, command.split()[:2]
-            if kind == ["server", "init"]:
-                address = f"127.0.0.1:{free_port()} --superlink-port {free_port()}"
-                self.type(name, command.replace("study.example.org:8443", address))
-            elif kind == ["device", "init"]:
-                self.type(name, f"{command.replace('p01', name)} --yes")
-                shutil.copy(home / "device/card.json", self.root / "server" / f"{name}.json")
-            elif kind == ["device", "approve"]:
-                shutil.copy(self.root / "server/server/invitation.json", home)
-                self.type(name, f"{command} --yes")
-            elif kind[1] == "up":
-                self.start(name, *command.split(), folder=home)
-            elif kind == ["data", "check"]:
-                assert "walking" in self.type(name, command)
-            else:
-                self.type(name, command)
-
-
-@pytest.fixture
-def machines(tmp_path):
-    """Set up as far as the first command that stays up."""
-    for seed, name in enumerate(NAMES):
-        record(tmp_path / name / "recordings", seed)
-    (tmp_path / "server").mkdir()
-    (tmp_path / "server/study.toml").write_text(block("deployment", "[data]"))
-    with closing(Machines(tmp_path)) as machines:
-        for step in STEPS[:-3]:
-            machines.follow(*step)
-        yield machines
-
-
-def test_the_set_up_leaves_a_study_that_only_waits_for_the_server(machines):
-    assert "The server is not up" in machines.type("server", STUDY, 2)
-    assert "with 5 devices" in machines.type("p01", line("deployment", "fedwear device status"))
-    policy = machines.root / "p01/device/policy.toml"
-    policy.write_text(policy.read_text().replace("epsilon = 8.0", "epsilon = 4.0"))
-    assert "may spend epsilon 4" in machines.type("p01", "device approve device --yes")
-    machines.type("p05", f"{line('deployment', 'fedwear device withdraw')} --yes")
-    assert "Revoked" in machines.type("server", line("deployment", "fedwear server revoke"))
-
 
 @needs_nginx
 @pytest.mark.slow
-def test_five_devices_train_a_model_for_a_phone(machines, monkeypatch):
-    server, devices, status = STEPS[-3:]
-    machines.follow(*server)
-    until(lambda: "Ready" in machines.log("server"))
-    machines.follow(*devices)
-    until(lambda: all("Connected" in machines.log(name) for name in NAMES))
-    assert machines.type("server", status[1]).count("connected") == 5
-    assert "5 of 5 devices have the model" in machines.type("server", STUDY)
-    assert "f1_weighted" in machines.type("p05", line("deployment", "fedwear device status"))
-    assert not any("ignores" in machines.log(name) for name in NAMES)
-    assert "ERROR" not in machines.log("server")
-    monkeypatch.setattr(bundling, "web_runtime", dict)  # So that npm is not called.
-    machines.type("server", line("deployment", "fedwear export"))
-    assert (machines.root / "server/bundle/phone/index.html").exists()
+def test_five_devices_join_by_link_and_train_a_model(tmp_path):
+    for seed, name in enumerate(NAMES):
+        record(tmp_path / name / "recordings", seed)
+    record(tmp_path / "server/recordings", 9)
+    (tmp_path / "helper").mkdir()
+    (tmp_path / "server/study.toml").write_text(block("deployment", "[data]"))
+    with closing(Machines(tmp_path)) as machines:
+        said = ""
+        for where, command in STEPS:
+            name = where.lower()
+            command = re.sub(r"\w+\.example\.org:\d+", f"127.0.0.1:{free_port()}", command)
+            if " up " in command:
+                machines.start(name, *command.split(), folder=tmp_path / name)
+                until(lambda name=name: "Ready" in machines.log(name))
+            elif command.startswith("server init"):
+                machines.type(name, f"{command} --superlink-port {free_port()}")
+            else:
+                said = machines.type(name, command.replace("LINK", said))
+        for name, link in zip(NAMES, said.split(), strict=False):
+            join = line("deployment", "fedwear device join").replace("LINK", link)
+            assert f"Joined as {name}" in machines.type(name, f"{join} --yes")
+            up = line("deployment", "fedwear device up").split()[1:]
+            machines.start(name, *up, folder=tmp_path / name)
+        until(lambda: all("Connected" in machines.log(name) for name in NAMES))
+
+        dry, study, status = block("deployment", "fedwear server run").splitlines()
+        assert "5 of 5 devices agree to train" in machines.type("server", dry)
+        short = f"{study} --set privacy.linear.rounds=2"
+        assert "5 of 5 devices have the model" in machines.type("server", short)
+        assert "State: finished" in machines.type("server", status)
+        assert "f1_weighted" in machines.type("p05", line("deployment", "fedwear device status"))
+        assert not any("ignores" in machines.log(name) for name in NAMES)
+        assert "ERROR" not in machines.log("server")
+        leave = f"{line('deployment', 'fedwear device withdraw')} --yes"
+        assert "has been told" in machines.type("p01", leave)
+        assert "Revoked" in machines.type("server", line("deployment", "fedwear server revoke"))
 
 
 def test_the_install_lines_and_the_units_agree_with_the_set_up():
@@ -106,7 +84,7 @@ def test_the_install_lines_and_the_units_agree_with_the_set_up():
     assert f'"{torch}"' in (ROOT / "pyproject.toml").read_text()
     program = line("deployment", "sudo ln").split()[3]
     home = line("deployment", "sudo useradd").split()[-2]
-    for unit, kind in zip(UNITS, ("device", "server"), strict=True):
+    for unit, kind in zip(UNITS, ("device", "helper", "server"), strict=True):
         assert f"ExecStart={program} {kind} up {home}/{kind}\n" in unit.read_text()
 
 

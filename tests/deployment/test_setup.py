@@ -1,5 +1,7 @@
 """The commands that need no running process."""
 
+from contextlib import closing
+
 import pytest
 from flwr.app import Context, Message, Metadata, RecordDict
 
@@ -14,18 +16,17 @@ from fedwear_common.flower.envelope import unwrap, wrap
 from fedwear_common.protocol.greeting import VERSION, Ask, Greeting, Proposal
 from fedwear_common.protocol.identities import Invitation
 from fedwear_common.protocol.messages import Request, Response
-from fedwear_common.protocol.tasks import Evaluate
 from fedwear_common.signals.sensors import Preparation
 from fedwear_server.deployment.fleet import Fleet
-from privacy.rig import asking
+from privacy.rig import OWN_SCORE, asking
 
 
 @pytest.fixture
 def site(tmp_path):
-    site = Site(tmp_path)
-    for name in "123":
-        site.add(name)
-    return site
+    with closing(Site(tmp_path)) as site:
+        for name in "123":
+            site.add(name)
+        yield site
 
 
 def send(app, kind, **parts):
@@ -38,9 +39,7 @@ def test_a_device_shares_no_more_scores_than_its_owner_agreed_to(tmp_path):
     words = "--name=1", "--data=synthetic:1", "--share-score", "--most-scores=2", "--yes"
     assert "at most 2 times" in succeed("device", "init", tmp_path / "d", *words)
     folder, load = DeviceFolder(tmp_path / "d"), OwnerData.open("synthetic:1", "1").load
-    score = asking(cohort=("1",)).replace(
-        disclosure="individual", task=Evaluate(of="activity"), noise=None
-    )
+    score = OWN_SCORE.replace(cohort=("1",))
     proposal = Proposal(asks={"score": Ask(instruction=score, scores=2)}, peers={}).pack()
     request = Request(notes={"1": b""}, contributors=("1",), instruction=score.pack()).pack()
     seen = []
@@ -62,11 +61,12 @@ def test_labels_that_a_study_would_ignore_are_named_to_the_owner_alone(site, cap
     assert "so it ignores" in caplog.text and "walking" in caplog.text
 
 
-def test_the_fingerprint_that_both_sides_print_covers_the_roster(site):
-    sent = succeed("server", "revoke", site.server.path, "3").split()[-1]
+def test_the_fingerprint_that_both_sides_print_covers_the_enrolment_key(site):
+    sent = succeed("server", "enrol", site.server.path, site.root / "3/card.json").split()[-1]
+    sent = sent.rstrip(".")
     assert sent in fedwear("device", "approve", site.root / "1", site.invitation).text
     honest = Invitation.read(site.invitation)
-    honest.replace(roster=honest.roster | {"2": "0" * 64}).write(site.invitation)
+    honest.replace(enrolment_key="0" * 64).write(site.invitation)
     assert sent not in fedwear("device", "approve", site.root / "1", site.invitation).text
 
 
@@ -75,7 +75,7 @@ def test_a_run_stops_counting_on_a_device_that_is_revoked_meanwhile(site):
     succeed("server", "revoke", site.server.path, "3")
     site.add("4")
     fleet.refresh()
-    assert fleet.cards.keys() == {"1", "2"}
+    assert fleet.cards.keys() == {"1", "2", "4"}
 
 
 def test_a_server_cannot_fill_the_disk_with_prepared_copies(site, monkeypatch):
@@ -99,7 +99,7 @@ def test_a_policy_that_an_editor_has_moved_away_counts_as_changed(site):
 
 def test_private_keys_are_the_owners_alone_and_in_no_file_that_travels(site):
     keys = list(site.root.glob("*/*.key"))
-    assert len(keys) == 8 and all(key.stat().st_mode & 0o777 == 0o600 for key in keys)
+    assert len(keys) == 10 and all(key.stat().st_mode & 0o777 == 0o600 for key in keys)
     assert all(key.parent.stat().st_mode & 0o777 == 0o700 for key in keys)
     assert "PRIVATE" not in site.invitation.read_text() + (site.root / "1/card.json").read_text()
 
@@ -111,15 +111,14 @@ def test_the_default_policy_is_shown_and_nothing_is_made_without_consent(tmp_pat
     assert "WARNING" not in ran.text
 
 
-def test_each_change_of_roster_or_policy_needs_the_owner(site):
+def test_a_change_of_policy_needs_the_owner_and_a_newcomer_does_not(site):
     device = DeviceFolder(site.root / "1")
     with pytest.raises(InputError, match="no server yet"):
         serve(device, None, synthetic=True)
     site.approve("1")
     site.add("4")
-    ran = fedwear("device", "approve", device.path, site.invitation)
-    assert ran.status == 2 and "other people: 4." in ran.text
-    assert "4" not in device.consent().invitation.roster
+    assert "nothing new" in succeed("device", "approve", device.path, site.invitation)
+    assert not Invitation.read(site.invitation).roster
 
     device.policy().replace(private=False).write(device.path / "policy.toml")
     with pytest.raises(InputError, match="has not agreed"):
@@ -150,6 +149,13 @@ def test_each_change_of_roster_or_policy_needs_the_owner(site):
         ("device init new --name 1 --data synthetic --most-scores 2", "--share-score"),
         ("device init 1 --name 1 --data bad.csv", "never overwritten"),
         ("device approve 1 2/card.json --yes", "Name the invitation.json"),
+        ("device join new https://127.0.0.1:1/join --data synthetic", "whole invitation link"),
+        ("device init new --name 1 --data synthetic --timezone Mars --yes", "--timezone Mars"),
+        ("server init new --address localhost:1 --key bad.csv", "go together"),
+        ("server init new --address localhost:1 --key bad.csv --certificate bad.csv", "PEM"),
+        ("server run server --pilot bad.csv", "Add --dry-run"),
+        ("server stop server", "no study is running"),
+        ("helper invite server", "fedwear helper init"),
         ("device status nowhere", "fedwear device init"),
     ],
 )

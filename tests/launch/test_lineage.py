@@ -89,7 +89,7 @@ def test_no_run_starts_from_a_model_whose_participants_are_lost(root, run, tmp_p
 def test_nothing_that_is_passed_on_names_a_participant(root, tmp_path):
     fedwear(f"export {root / 'B'} --out {tmp_path / 'bundle'}")
     passed = [root / "B/model.safetensors", *(root / "B/share").iterdir()]
-    for file in [*passed, tmp_path / "bundle/model.safetensors"]:
+    for file in [*passed, *(tmp_path / "bundle").glob("*.*")]:
         assert b"person-" not in file.read_bytes(), file
 
 

@@ -99,7 +99,6 @@ def make_deployment():
     for event in Participants.read(Path("private")).events["1"]:
         for _ in range(event.steps):
             device.ledger.charge(event.replace(steps=1), device.policy().guarantee, 6)
-    device.ledger.note_plain(own_score=True)
 
 
 def main():

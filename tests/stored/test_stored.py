@@ -27,7 +27,7 @@ def copy(request, tmp_path, monkeypatch):
 def assert_same_predictions(command, name, tolerance=0.005):
     now, then = pd.read_csv(io.StringIO(fedwear(command))), pd.read_csv(Path("answers", name))
     assert len(then) == 10
-    pd.testing.assert_frame_equal(now, then, atol=tolerance, rtol=tolerance)
+    pd.testing.assert_frame_equal(now[then.columns], then, atol=tolerance, rtol=tolerance)
 
 
 def leaves(value, path=""):
@@ -81,7 +81,8 @@ def test_a_stored_device_shows_its_status_and_keeps_its_budget():
     assert "epsilon 6" in status and "localhost:8443" in status
     assert public_identity(device.keys()[1]).hex() == device.card().identity
     assert device.policy() == device.consent().policy
-    assert device.ledger.count_plain(own_score=True) == 1
+    shared = device.ledger.count_plain(own_score=True)
+    assert f"Shared so far: {shared}" in Path("answers/device.json").read_text()
     event = device.ledger.events()[-1].replace(steps=1)
     with pytest.raises(Refusal, match="past 6"):
         for charged in range(20):  # noqa: B007

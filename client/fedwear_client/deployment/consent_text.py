@@ -3,16 +3,17 @@
 from collections.abc import Iterator
 
 from fedwear_client.core.policy import Policy
-from fedwear_common.errors import InputError
-from fedwear_common.protocol.identities import Card, Invitation
+from fedwear_common.protocol.identities import Invitation
 
 
 def policy_terms(policy: Policy) -> Iterator[str]:
     yield "Your recordings stay on this device. It sends numbers computed from them."
     yield f"Studies may use these sensors: {', '.join(policy.sensors)}."
+    if policy.plugins:
+        yield f"Studies may run the code of these installed plug-ins: {', '.join(policy.plugins)}."
     if policy.require_masks:
         yield (
-            "Its numbers are masked, so that a server which follows the protocol sees only their "
+            "Its numbers are masked, so that the server sees only their "
             f"sum with those of others, in a group of at least {policy.smallest_cohort} devices."
         )
     else:
@@ -28,8 +29,9 @@ def policy_terms(policy: Policy) -> Iterator[str]:
         yield (
             "WARNING: the server may ask how well a model does on you, at most "
             f"{policy.most_scores} times in all. The answers are exact, bear this device's name, "
-            "and show how much of each activity you labelled. The server chooses the models, so "
-            "it could use them to learn other things about you. No privacy limit covers this."
+            "and show how much of each class you labelled. The server chooses the models, so "
+            "it could use them to learn other things about you. No privacy limit covers this, "
+            "so a device either shares scores or trains under a limit, never both."
         )
     else:
         yield "How well a model does on you stays here. It may count towards a group's mean."
@@ -57,24 +59,27 @@ def _privacy_terms(policy: Policy) -> Iterator[str]:
         yield "This device adds all the noise itself, so the limit holds against any server."
     else:
         yield (
-            "Devices share the noise. The limit holds if the server follows the protocol, enrols "
-            f"only real devices, and has at most {policy.colluders} of them on its side."
+            "Devices share the noise. The limit holds if the server enrols only real devices, "
+            f"and has at most {policy.colluders} of them on its side."
         )
 
 
-def invitation_terms(card: Card, before: Invitation | None, after: Invitation) -> Iterator[str]:
-    """Only what is new. Raises InputError on an invitation that is not for this device."""
-    if after.roster.get(card.name) != card.identity:
-        raise InputError(
-            f"The invitation does not list this device ({card.name}) with its key. Ask the "
-            "server's operator to enrol its card.json, and to send the invitation again."
-        )
-    if before is None or (before.address, before.authority) != (after.address, after.authority):
+def invitation_terms(before: Invitation | None, after: Invitation) -> Iterator[str]:
+    """Yields what is new in an invitation, for an owner who has agreed to the one `before`."""
+    old = before or Invitation(address=after.address)
+    if before is None or (old.address, old.authority) != (after.address, after.authority):
         yield f"It connects to {'another' if before else 'the'} server at {after.address}."
-    known = before.roster if before else {card.name: card.identity}
-    if added := [name for name, key in after.roster.items() if known.get(name) != key]:
-        yield f"It trusts that these are real devices of other people: {', '.join(added)}."
-    if removed := [name for name in known if name not in after.roster]:
+    if after.enrolment_key not in (None, old.enrolment_key):
+        yield (
+            "It trusts the server's operator to enrol only real devices of other people. They may "
+            "join and leave without your approval."
+        )
+    if after.helper_key not in (None, old.helper_key):
+        yield (
+            f"It may also hide its numbers with a helper at {after.helper_address}, which another "
+            "operator runs. They stay hidden unless the two operators work together."
+        )
+    if added := [name for name, key in after.roster.items() if old.roster.get(name) != key]:
+        yield f"It trusts that these are real devices, each of another person: {', '.join(added)}."
+    if after.roster and (removed := [name for name in old.roster if name not in after.roster]):
         yield f"These no longer take part: {', '.join(removed)}."
-    if after != before:
-        yield f"Check with the operator that this invitation's fingerprint is {after.fingerprint}."

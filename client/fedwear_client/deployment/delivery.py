@@ -20,8 +20,7 @@ def keep_model(device: Device, folder: DeviceFolder, content: bytes, *, trained:
     try:
         write_atomically(draft, content)
         model, _ = load_model(draft)
-        folder.scores.unlink(missing_ok=True)
-        draft.replace(folder.model)
+        folder.install_model(draft)
     finally:
         draft.unlink(missing_ok=True)
     log.info("The study's model is in %s.", folder.model)

@@ -6,11 +6,13 @@ from one warm process, and load no code at all.
 """
 
 import hashlib
-import ssl
+import time
+from base64 import b64encode
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from threading import Event, Thread
 from types import SimpleNamespace
 from typing import Any
@@ -19,22 +21,35 @@ import httpx
 from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
 from flwr.app import Message, RecordDict
 from flwr.app.message import make_message, remove_content_from_message
-from flwr.common.constant import HEARTBEAT_MIN_INTERVAL, SUPERLINK_NODE_ID, SubStatus
+from flwr.common.constant import (
+    HEARTBEAT_MIN_INTERVAL,
+    SUPERLINK_NODE_ID,
+    TIMESTAMP_HEADER,
+    SubStatus,
+)
 from flwr.common.serde import message_from_proto, message_to_proto, run_from_proto
 from flwr.proto import control_pb2, fleet_pb2, heartbeat_pb2, message_pb2, runtime_pb2
 from flwr.proto.fab_pb2 import Fab
 from flwr.proto.node_pb2 import Node, NodeInfo
-from flwr.supercore.constant import TaskType
+from flwr.supercore.constant import (
+    FLEET_HTTP_PUBLIC_KEY_HEADER,
+    FLEET_HTTP_SIGNATURE_HEADER,
+    TaskType,
+)
 from flwr.supercore.control import ControlHttpClient
 from flwr.supercore.inflatable import inflatable_object as objects
-from flwr.supercore.inflatable.inflatable_utils import ObjectPushError, inflate_object_from_contents
+from flwr.supercore.inflatable.inflatable_utils import inflate_object_from_contents
 from flwr.supercore.interceptors import SuperExecAuthHttpInterceptor
+from flwr.supercore.protobuf.client import ProtobufCall, ProtobufRequestContext
 from flwr.supercore.retry import RetryInvoker, constant
 from flwr.supercore.runtime import RuntimeHttpClient
 from flwr.supercore.task_identity import TaskIdentity
 from flwr.superlink.grid import HttpGrid
 from flwr.supernode.fleet_http_client import FleetHttpClient
-from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
+
+from fedwear_common.flower.envelope import sign_reply
+from fedwear_common.https import trusting
+from fedwear_common.protocol.identities import public_pem, sign
 
 FLEET_PATH = "/v1/fleet/"
 FLEET_CALLS = (
@@ -68,8 +83,12 @@ class Rejected(Unreachable):
     """The SuperLink was reached, and said no."""
 
 
+class UnknownKey(Rejected):
+    """The SuperLink does not have the key that signed the call."""
+
+
 def _require_small(response: httpx.Response) -> None:
-    """Runs before the body is read. With neither encoding, httpx reads just the stated length."""
+    """Refuses a large answer before its body is read. httpx reads only the stated length."""
     headers = response.headers
     encoded = "content-encoding" in headers or "transfer-encoding" in headers
     if encoded or int(headers.get("content-length", LARGEST_MESSAGE + 1)) > LARGEST_MESSAGE:
@@ -83,19 +102,15 @@ def _calling() -> Iterator[None]:
         yield
     except httpx.HTTPStatusError as error:
         status = error.response.status_code
-        gateway = status == 429 or status > 500
-        raise (Unreachable if gateway else Rejected)(f"HTTP {status}") from error
-    except (httpx.HTTPError, ObjectPushError) as error:
+        kind = Unreachable if status == 429 or status > 500 else Rejected
+        raise (UnknownKey if status == 401 else kind)(f"HTTP {status}") from error
+    except httpx.HTTPError as error:
         raise Unreachable(str(error) or type(error).__name__) from error
 
 
 def _retries() -> RetryInvoker:
-    """Enough for a connection that was closed while idle. Flower's own never gives up."""
+    """Retries once, for a connection that was closed while idle. Flower's own never gives up."""
     return RetryInvoker(lambda: constant(0.3), httpx.TransportError, max_tries=2, max_time=None)
-
-
-def _trusting(authority: str) -> ssl.SSLContext:
-    return ssl.create_default_context(cadata=authority)
 
 
 def _keep_alive(beat: Callable[[], object], stopped: Event) -> None:
@@ -108,14 +123,14 @@ def _keep_alive(beat: Callable[[], object], stopped: Event) -> None:
 
 
 def local_superlink_port() -> int:
-    """Where `flwr run` keeps the SuperLink that it starts by itself."""
+    """Returns the port of the SuperLink that `flwr run` starts by itself."""
     from flwr.cli.constant import LOCAL_SUPERLINK_HTTP_API_PORT
 
     return int(LOCAL_SUPERLINK_HTTP_API_PORT)
 
 
 def submission_times(port: int) -> dict[int, float]:
-    """When each recent run reached the SuperLink on this loopback port."""
+    """Returns when each recent run reached the SuperLink on this loopback port."""
     with closing(ControlHttpClient(f"http://127.0.0.1:{port}")) as control:
         runs = control.ListRuns(control_pb2.ListRunsRequest(limit=100)).run_dict
     return {key: datetime.fromisoformat(run.pending_at).timestamp() for key, run in runs.items()}
@@ -151,7 +166,7 @@ class _Arrival:
     contents: dict[str, bytes] = field(default_factory=dict)
 
     def fetch(self, client: FleetHttpClient | RuntimeHttpClient) -> Message | None:
-        """None until it is all there. One that is lost, too large or malformed arrives empty."""
+        """Returns the message once it is whole, and an empty one if it is lost or unusable."""
         # The SuperLink has checked the header. The metadata inside is whatever the sender wrote.
         metadata = message_from_proto(self.header).metadata
         empty = make_message(metadata, RecordDict())
@@ -178,16 +193,42 @@ class _Arrival:
             return empty
 
 
+class _NodeAuthentication:
+    """Signs each call's time as Flower does, but by the server's clock, which may differ."""
+
+    def __init__(self, key: EllipticCurvePrivateKey) -> None:
+        self.key, self.public_key = key, public_pem(key.public_key()).encode()
+        self._offset = 0.0
+
+    def intercept(self, context: ProtobufRequestContext, call_next: ProtobufCall) -> httpx.Response:
+        for _ in range(2):
+            before = self._offset
+            stamp = datetime.fromtimestamp(time.time() + before, UTC).isoformat()
+            context.request.headers.update(
+                {
+                    FLEET_HTTP_PUBLIC_KEY_HEADER: b64encode(self.public_key).decode(),
+                    TIMESTAMP_HEADER: stamp,
+                    FLEET_HTTP_SIGNATURE_HEADER: b64encode(sign(self.key, stamp.encode())).decode(),
+                }
+            )
+            response = call_next(context)
+            with suppress(ValueError):
+                date = parsedate_to_datetime(response.headers.get("date", ""))
+                self._offset = date.timestamp() - time.time()
+            if response.status_code != 401 or abs(self._offset - before) < 2:
+                break
+        return response
+
+
 class SuperNode:
     """A device's session with the fleet API."""
 
-    def __init__(self, address: str, authority: str, key: EllipticCurvePrivateKey) -> None:
-        signer = NodeAuthHttpInterceptor(key, key.public_key())
-        self._key, self._stopped = signer._public_key_bytes, Event()
+    def __init__(self, address: str, authority: str | None, key: EllipticCurvePrivateKey) -> None:
+        self._signer, self._stopped = _NodeAuthentication(key), Event()
         self._client = FleetHttpClient(
             f"https://{address}",
-            interceptors=[signer],
-            verify=_trusting(authority),
+            interceptors=[self._signer],
+            verify=trusting(authority),
             retry_invoker=_retries(),
         )
         self._client._client.follow_redirects = False
@@ -204,9 +245,10 @@ class SuperNode:
         return False
 
     @_calling()
-    def connect(self) -> None:
-        seconds = HEARTBEAT_MIN_INTERVAL
-        request = fleet_pb2.ActivateNodeRequest(public_key=self._key, heartbeat_interval=seconds)
+    def connect(self, patience: float = 2 * HEARTBEAT_MIN_INTERVAL) -> None:
+        """Starts a session, which the server ends after `patience` seconds without a heartbeat."""
+        key, seconds = self._signer.public_key, patience / 2
+        request = fleet_pb2.ActivateNodeRequest(public_key=key, heartbeat_interval=seconds)
         self.node_id = self._client.ActivateNode(request).node_id
         beat = heartbeat_pb2.SendNodeHeartbeatRequest(
             node=Node(node_id=self.node_id), heartbeat_interval=seconds
@@ -214,10 +256,11 @@ class SuperNode:
         _keep_alive(lambda: self._client.SendNodeHeartbeat(beat), self._stopped)
 
     def close(self) -> None:
+        """Ends the session. `node_id` is 0 afterwards, unless the server could not be told."""
         self._stopped.set()
-        if self.node_id:
-            self._client._client.timeout = httpx.Timeout(2)
-            self.end(self.node_id)
+        self._client._client.timeout = httpx.Timeout(2)
+        if self.node_id and self.end(self.node_id):
+            self.node_id = 0
         self._client.close()
 
     @_calling()
@@ -235,26 +278,58 @@ class SuperNode:
         return message
 
     @_calling()
-    def send(self, reply: Message) -> None:
-        node = Node(node_id=self.node_id)
+    def send(self, reply: Message, question: Message) -> None:
+        """Signs and sends a reply, which lasts as long as its question by the server's clock."""
+        node, metadata = Node(node_id=self.node_id), reply.metadata
+        metadata.created_at, metadata.ttl = question.metadata.created_at, question.metadata.ttl
+        sign_reply(reply, self._signer.key)
         with objects.no_object_id_recompute():
-            reply.metadata.__dict__["_message_id"] = reply.object_id
-            parts, tree = objects.get_all_nested_objects(reply), objects.get_object_tree(reply)
-            header = message_to_proto(remove_content_from_message(reply))
+            headers, trees, parts = _announce([reply])
             session = self._client.PushMessages(
                 fleet_pb2.PushMessagesRequest(
-                    node=node, messages_list=[header], message_object_trees=[tree]
+                    node=node, messages_list=headers, message_object_trees=trees
                 )
             )
-            for name in parts.keys() & set(session.objects_to_push):
-                request = message_pb2.PushObjectRequest(
-                    node=node,
-                    run_id=reply.metadata.run_id,
-                    session_id=session.session_id,
-                    object_id=name,
-                    object_content=parts[name].deflate(),
-                )
-                self._client.PushObject(request)
+            _upload(self._client, node, metadata.run_id, session, parts)
+
+
+def _announce(
+    messages: Iterable[Message],
+) -> tuple[
+    list[message_pb2.Message], list[message_pb2.ObjectTree], dict[str, objects.InflatableObject]
+]:
+    """Returns the messages' headers and object trees, and all their objects by id."""
+    headers, trees = [], []
+    parts: dict[str, objects.InflatableObject] = {}
+    for message in messages:
+        message.metadata.__dict__["_message_id"] = message.object_id
+        headers.append(message_to_proto(remove_content_from_message(message)))
+        trees.append(objects.get_object_tree(message))
+        parts |= objects.get_all_nested_objects(message)
+    return headers, trees, parts
+
+
+def _upload(
+    client: FleetHttpClient | RuntimeHttpClient,
+    node: Node,
+    run_id: int,
+    session: fleet_pb2.PushMessagesResponse | runtime_pb2.PushAppMessagesResponse,
+    parts: dict[str, objects.InflatableObject],
+) -> None:
+    """Uploads what the SuperLink lacks. An object that it no longer wants is no failure.
+
+    A receiver that confirms a message early deletes it. Flower's own upload would then give up
+    on every other receiver's message too.
+    """
+    for name in (name for name in session.objects_to_push if name in parts):
+        request = message_pb2.PushObjectRequest(
+            node=node,
+            run_id=run_id,
+            session_id=session.session_id,
+            object_id=name,
+            object_content=parts[name].deflate(),
+        )
+        client.PushObject(request)
 
 
 class ServerAppGrid(HttpGrid):
@@ -279,7 +354,15 @@ class ServerAppGrid(HttpGrid):
     @_calling()
     def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
         self._arrivals.clear()  # Whatever is still on its way has missed its deadline.
-        return super().push_messages(messages)
+        with objects.no_object_id_recompute():
+            headers, trees, parts = _announce(messages)
+            session = self._runtime_client.PushMessages(
+                runtime_pb2.PushAppMessagesRequest(
+                    messages_list=headers, message_object_trees=trees
+                )
+            )
+            _upload(self._runtime_client, self.node, self.run.run_id, session, parts)
+        return list(session.message_ids)
 
     @_calling()
     def pull_messages(self, message_ids: Iterable[str]) -> Iterable[Message]:
@@ -308,7 +391,7 @@ class Control:
         self._port, self._authority = port, authority
         self._url = f"https://127.0.0.1:{port}"
         self._client = ControlHttpClient(
-            self._url, verify=_trusting(authority), retry_invoker=_retries()
+            self._url, verify=trusting(authority), retry_invoker=_retries()
         )
 
     @_calling()
@@ -316,8 +399,17 @@ class Control:
         nodes = self._client.ListNodes(control_pb2.ListNodesRequest()).nodes_info
         return {node.public_key.decode(): node for node in nodes if node.status != "unregistered"}
 
+    def sessions(self) -> dict[str, str]:
+        """Returns, for each connected node, a mark that changes when it connects again."""
+        online = ((key, node) for key, node in self.nodes().items() if node.status == "online")
+        return {key: node.last_activated_at for key, node in online}
+
+    def close(self) -> None:
+        self._client.close()
+
     @_calling()
     def admit_only(self, keys: set[str]) -> None:
+        """Registers the nodes with these keys, and unregisters all others."""
         nodes = self.nodes()
         for key in nodes.keys() - keys:
             request = control_pb2.UnregisterNodeRequest(node_id=nodes[key].node_id)
@@ -339,7 +431,7 @@ class Control:
         signer = SuperExecAuthHttpInterceptor(
             master_secret=secret, protected_methods={"/flwr.proto.Runtime/AcquireTask"}
         )
-        verify = _trusting(self._authority)
+        verify = trusting(self._authority)
         with closing(RuntimeHttpClient(self._url, interceptors=[signer], verify=verify)) as runtime:
             wanted = runtime_pb2.AcquireTaskRequest(supported_task_types=[TaskType.SERVER_APP])
             token = runtime.AcquireTask(wanted).token

@@ -1,12 +1,12 @@
-"""The two files that people carry between a device and the server. Neither holds a secret."""
+"""The public keys that a device and a server give each other, and the files that hold them."""
 
 import hashlib
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal, Self
 
 from cryptography import x509
-from cryptography.exceptions import UnsupportedAlgorithm
-from cryptography.hazmat.primitives import serialization
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from pydantic import AfterValidator, Field
 
@@ -27,6 +27,21 @@ def public_pem(key: ec.EllipticCurvePublicKey) -> str:
 def private_pem(key: ec.EllipticCurvePrivateKey) -> bytes:
     form = serialization.PrivateFormat.PKCS8
     return key.private_bytes(serialization.Encoding.PEM, form, serialization.NoEncryption())
+
+
+def sign(key: ec.EllipticCurvePrivateKey, text: bytes) -> bytes:
+    return key.sign(text, ec.ECDSA(hashes.SHA256()))
+
+
+def verifies(public_key: str, signature: bytes, text: bytes) -> bool:
+    """Returns whether the node key in the PEM `public_key` made this signature."""
+    key = serialization.load_pem_public_key(public_key.encode())
+    assert isinstance(key, ec.EllipticCurvePublicKey)
+    try:
+        key.verify(signature, text, ec.ECDSA(hashes.SHA256()))
+    except InvalidSignature:
+        return False
+    return True
 
 
 def read_private_key(path: Path, remedy: str) -> ec.EllipticCurvePrivateKey:
@@ -60,6 +75,7 @@ def _certificate(text: str) -> str:
 Name = Annotated[str, Field(pattern=NAME)]
 Address = Annotated[str, Field(pattern=ADDRESS)]
 Identity = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+Authority = Annotated[str, AfterValidator(_certificate)]
 
 
 class Document(Record):
@@ -78,8 +94,11 @@ class Document(Record):
 
     @property
     def fingerprint(self) -> str:
-        """Of all that it says. Short enough to read out over the phone."""
-        return hashlib.sha256(self.model_dump_json().encode()).digest()[:10].hex("-", 2)
+        """A hash of all that the document says, short enough to read out over the phone."""
+        return hashlib.sha256(self.canonical()).digest()[:10].hex("-", 2)
+
+    def canonical(self) -> bytes:
+        return self.model_dump_json(exclude_none=True).encode()
 
 
 class Card(Document):
@@ -93,9 +112,19 @@ class Card(Document):
 
 
 class Invitation(Document):
-    """Where the server is, the one authority to trust for it, and who else takes part."""
+    """Where the server is, and the keys that a device's owner agrees to trust.
+
+    Attributes:
+        authority: The one authority to trust for the server. None trusts the system's.
+        roster: The other devices, for a server that has no enrolment key.
+        enrolment_key: It signs each device that the server enrols.
+        helper_key: The key of the second aggregator, to which a device seals its masks.
+    """
 
     remedy = "Name the invitation.json that `fedwear server enrol` wrote."
     address: Address
-    authority: Annotated[str, AfterValidator(_certificate)]
-    roster: dict[Name, Identity] = Field(max_length=MOST_DEVICES)
+    authority: Authority | None = None
+    roster: dict[Name, Identity] = Field(default={}, max_length=MOST_DEVICES)
+    enrolment_key: Identity | None = None
+    helper_key: Identity | None = None
+    helper_address: Address | None = None

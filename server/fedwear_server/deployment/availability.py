@@ -1,60 +1,79 @@
 """Which devices can be asked now, and why the others cannot."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
-from contextlib import suppress
+import time
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 from typing import get_args
 
 from flwr.app import RecordDict
 
 from fedwear_common.errors import RefusalCode
-from fedwear_common.flower.envelope import unwrap
-from fedwear_common.protocol.greeting import Greeting, Proposal, Role
+from fedwear_common.flower.envelope import parts_of, unwrap
+from fedwear_common.protocol.greeting import Greeting, Role
 from fedwear_server.aggregation.responses import MEANINGS
 from fedwear_server.deployment.fleet import Fleet
+from fedwear_server.deployment.proposals import Proposer
 
+TOO_SMALL = MEANINGS["small_cohort"]
 _LONGEST_REST = 32  # Rounds.
+_AWAKE_SECONDS = 5  # A device that has replied within this time is taken to be awake.
 
 
 class Availability:
-    """A device is greeted each time that it connects, since its owner may have changed its mind."""
+    """Greets devices as they connect, and keeps track of those that decline or fail.
 
-    def __init__(
-        self,
-        fleet: Fleet,
-        subjects: Sequence[str],
-        propose: Callable[[Iterable[str]], dict[str, Proposal]],
-    ) -> None:
-        self._fleet, self._subjects, self._propose = fleet, subjects, propose
+    Attributes:
+        greetings: Each device's last answer to the study's proposal.
+        late: The devices that have joined since the run began. They train.
+        real: Set once the run is recorded as real, after which synthetic data may not enter it.
+    """
+
+    def __init__(self, fleet: Fleet, proposer: Proposer) -> None:
+        self._fleet, self._proposer = fleet, proposer
         self._greeted: dict[str, str] = {}
         self.greetings: dict[str, Greeting] = {}
+        self.late: tuple[str, ...] = ()
         self.real = False
-        """Set once the run is recorded as real, after which synthetic data may not enter it."""
         self._strikes: Counter[str] = Counter()
         self._rests: Counter[str] = Counter()
 
     def refresh(self, *, insist: bool = False) -> None:
-        """Unless it is to `insist`, it does not wait again for a device that is resting."""
-        self._fleet.refresh()
-        sessions = self._fleet.sessions
-        new = [
-            name
-            for name in self._subjects
-            if sessions.get(name) not in (None, self._greeted.get(name))
-            and (insist or not self._rests[name])
-        ]
+        """Greets whoever has connected. Only `insist` makes it wait again for a resting device."""
+        fleet, proposer = self._fleet, self._proposer
+        fleet.refresh()
+        late = proposer.late_joiners(fleet.cards)
+        if proposer.among_peers and set(late) - set(self.late):
+            self._greeted.clear()  # Every peer needs the newcomers' certificates.
+        self.late, new = late, []
+        for name in fleet.sessions.keys() & {*proposer.subjects, *late}:
+            # Among peers, a device that has restarted must hear again who the others are.
+            if not proposer.among_peers and name in self._greeted and self._willing(name):
+                self._greeted[name] = fleet.sessions[name]
+            elif fleet.sessions[name] != self._greeted.get(name):
+                new += [name] * (insist or not self._rests[name])
         if not new:
             return
-        parts = {name: {"proposal": each.pack()} for name, each in self._propose(new).items()}
-        replies = self._fleet.ask("query", parts)
-        for name in new:
-            self.greetings.pop(name, None)
-            if name in replies:
-                self._greeted[name], self.greetings[name] = sessions[name], _read(replies[name])
+        sessions, proposals = fleet.sessions, proposer.propose(new, late, fleet.cards)
+        replies = fleet.ask("query", {n: {"proposal": p.pack()} for n, p in proposals.items()})
+        for name in replies:
+            self._greeted[name], self.greetings[name] = sessions[name], _read(replies[name])
         self.missed(name for name in new if name not in replies)
 
+    def roll_call(self, subjects: Iterable[str]) -> bool:
+        """Returns whether they are all awake. A sleeping device looks connected for a while."""
+        since = time.monotonic() - _AWAKE_SECONDS
+        quiet = [name for name in subjects if self._fleet.heard.get(name, since) <= since]
+        asleep = set(quiet) - self._fleet.ask("query", {name: {} for name in quiet}).keys()
+        self.forget(asleep)
+        return not asleep
+
+    def forget(self, subjects: Iterable[str]) -> None:
+        """Makes these devices absent until they have answered another greeting."""
+        for name in subjects:
+            self._greeted.pop(name, None)
+
     def missed(self, subjects: Iterable[str]) -> None:
-        """A device that fails twice running sits out ever more rounds, so as not to slow each."""
+        """Counts a failure. After two in a row, a device sits out more and more rounds."""
         for name in subjects if self._fleet.up else ():
             self._strikes[name] += 1
             self._rests[name] = min(2 ** self._strikes[name] - 2, _LONGEST_REST)
@@ -64,24 +83,19 @@ class Availability:
         for name in contributors:
             del self._strikes[name], self._rests[name]
 
+    def refusal(self, name: str, role: Role) -> RefusalCode | None:
+        return self.greetings[name].refusals.get(role) if name in self.greetings else None
+
     def declined(self, name: str, role: Role) -> bool:
-        greeting = self.greetings.get(name)
-        return name not in self._fleet.cards or (greeting is not None and role in greeting.refusals)
+        """Returns whether a device has left, or said that it will not take this role."""
+        return name not in self._fleet.cards or self.refusal(name, role) is not None
 
-    def absences(self, subjects: Sequence[str], role: Role, *, rest: bool) -> dict[str, str]:
-        """Why each of these cannot be in a cohort with the remainder. `rest` spares the failing."""
-        absent = {s: why for s in subjects if (why := self._absence(s, role, rest))}
-        while role != "score" and (
-            misfit := self._misfit([s for s in subjects if s not in absent])
-        ):
-            absent |= misfit
-        return absent
-
-    def _absence(self, name: str, role: Role, rest: bool) -> str | None:
+    def absence(self, name: str, role: Role, *, rest: bool = False) -> str | None:
+        """Says why a device cannot be asked now. With `rest`, one that keeps failing cannot."""
         if name not in self._fleet.cards:
-            return "revoked"
-        if self.declined(name, role):
-            return MEANINGS[self.greetings[name].refusals[role]]
+            return "withdrawn" if name in self._fleet.withdrawn else "revoked"
+        if code := self.refusal(name, role):
+            return MEANINGS[code]
         if name not in self._fleet.sessions:
             return "not connected"
         if self.real and name in self.greetings and self.greetings[name].synthetic:
@@ -90,35 +104,39 @@ class Availability:
             return "slow or failing"
         return None
 
+    def absences(self, subjects: Sequence[str], role: Role, *, rest: bool) -> dict[str, str]:
+        """Says why each of these devices cannot be in a cohort with the others."""
+        absent = {s: why for s in subjects if (why := self.absence(s, role, rest=rest))}
+        while role != "score" and (
+            misfit := self._misfit([s for s in subjects if s not in absent])
+        ):
+            absent |= misfit
+        return absent
+
+    def missing_sensors(self, subjects: Iterable[str], sensors: Sequence[str]) -> list[str]:
+        """Returns the sensors that none of these devices said it has."""
+        had = {sensor for name in subjects for sensor in self.greetings[name].sensors}
+        return [sensor for sensor in sensors if sensor not in had]
+
+    def _willing(self, name: str) -> bool:
+        return not self.greetings[name].refusals.keys() & {"train", "pool"}
+
     def _misfit(self, cohort: Collection[str]) -> dict[str, str]:
-        """The one in the most pairs that have not approved each other, or else the choosy."""
-        quarrels: Counter[str] = Counter()
+        """Picks the device in the most distrustful pairs, or else those that want more peers."""
+        distrust: Counter[str] = Counter()
         for name in cohort:
             for stranger in set(self.greetings[name].strangers).intersection(cohort):
-                quarrels.update((name, stranger))
-        if quarrels:
-            worst = max(sorted(quarrels), key=quarrels.__getitem__)
+                distrust.update((name, stranger))
+        if distrust:
+            worst = max(sorted(distrust), key=distrust.__getitem__)
             return {worst: "owners must approve the newest invitation"}
-        choosy = (name for name in cohort if self.greetings[name].smallest_cohort > len(cohort))
-        return dict.fromkeys(choosy, MEANINGS["small_cohort"])
-
-
-def described(absences: dict[str, str]) -> str:
-    groups: defaultdict[str, list[str]] = defaultdict(list)
-    for name, why in absences.items():
-        groups[why].append(name)
-    return "; ".join(f"{listed(names)}: {why}" for why, names in groups.items())
-
-
-def listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:20]) + (f" and {len(names) - 20} more" if len(names) > 20 else "")
+        wanting = (name for name in cohort if self.greetings[name].smallest_cohort > len(cohort))
+        return dict.fromkeys(wanting, TOO_SMALL)
 
 
 def _read(reply: RecordDict) -> Greeting:
     try:
         return Greeting.unpack(unwrap(reply, "greeting"))
     except ValueError:
-        code: RefusalCode = "protocol"
-    with suppress(ValueError):
-        code = "version" if unwrap(reply, "refusal") == b"version" else code
-    return Greeting(refusals=dict.fromkeys(get_args(Role), code))
+        code: RefusalCode = "version" if b"version" in parts_of(reply).values() else "protocol"
+        return Greeting(refusals=dict.fromkeys(get_args(Role), code))

@@ -1,191 +1,134 @@
-"""A federation of real devices, which come and go."""
+"""What both ways of aggregating have in common when the devices are real."""
 
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Sequence
 from itertools import count
-
-from torch import Tensor
+from pathlib import Path
 
 from fedwear_common.errors import StudyError
+from fedwear_common.flower.envelope import parts_of
 from fedwear_common.flower.internals import LARGEST_MESSAGE
+from fedwear_common.learning.model_file import MODEL_FILE
 from fedwear_common.protocol.greeting import Role
 from fedwear_common.protocol.instruction import Instruction
 from fedwear_common.protocol.messages import Request, Response
-from fedwear_common.protocol.secure_aggregation.roster import MAX_COHORT, MIN_COHORT, threshold
-from fedwear_server.aggregation.federation import Federation, RoundLost, Total
-from fedwear_server.aggregation.responses import BeforeAsking
-from fedwear_server.deployment.availability import Availability, described, listed
+from fedwear_common.protocol.secure_aggregation.roster import MIN_COHORT, threshold
+from fedwear_server.aggregation.federation import Federation
+from fedwear_server.aggregation.helper_sum import HelperLink
+from fedwear_server.deployment.availability import Availability
 from fedwear_server.deployment.fleet import Fleet
+from fedwear_server.deployment.tracker import Tracker
+from fedwear_server.privacy.participants import Participants
 from fedwear_server.study.design import Design
-from fedwear_server.study.progress import Progress
 
-_PAUSE = 0.5
+PAUSE = 0.5  # Seconds between two looks at who is connected.
+_NOTE_BYTES, _FRAMING_BYTES = 4096, 1 << 16  # Upper bounds, for each peer and for each message.
 
 
-@dataclass(frozen=True)
-class Patience:
-    """In seconds: the `deadline` of one exchange, and the longest `wait` for enough devices.
+class LiveFederation(Federation, ABC):
+    """A federation of real devices, which come and go.
 
-    A round starts with `quorum` devices, or else over two thirds of those that may be asked.
+    Attributes:
+        unscored: The held-out devices that were away when they could have been scored.
     """
 
-    deadline: float
-    wait: float
-    quorum: int | None
-
-
-class LiveFederation(Federation):
     def __init__(
         self,
         fleet: Fleet,
         availability: Availability,
         design: Design,
-        patience: Patience,
-        progress: Progress,
+        tracker: Tracker,
+        helper: HelperLink | None = None,
     ) -> None:
-        roster = {name: bytes.fromhex(card.identity) for name, card in fleet.cards.items()}
-        super().__init__(self._carry, roster)
+        super().__init__(self._carry, fleet.roster, helper)
         self._fleet, self._availability, self._design = fleet, availability, design
-        self._patience, self._progress = patience, progress
-        self._said, self._awaited = "", set[str]()
+        self._tracker, self._patience = tracker, tracker.status.patience
+        self._trainers = frozenset(design.split.train)
+        self.unscored: set[str] = set()
+        self._dismissed: dict[str, str] = {}
 
-    def assemble(self) -> None:
-        """Gives every device one deadline to connect, and then waits only for enough of them."""
-        split = self._design.split
-        self._await((*split.train, *split.validation, *split.test))
-        self._awaited.clear()
-        self._progress.note(f"Connected: {listed(list(self._fleet.sessions)) or 'nobody'}.")
-        self.attending(self._design.cohorts.of_round(0))
+    @abstractmethod
+    def assemble(self) -> int:
+        """Waits until training can begin, and returns how many devices are likely to train."""
 
-    def attending(self, cohort: tuple[str, ...], *, wait: bool = True) -> tuple[str, ...]:
-        if wait:
-            return self._gather(cohort, "train", fixed=False)
-        absent = self._availability.absences(cohort, "train", rest=True)
-        return tuple(name for name in cohort if name not in absent)
+    def deliver(self, run: Path, subjects: Sequence[str]) -> list[str]:
+        """Sends the run's model to these devices, and returns those that are still to get it."""
+        self._availability.refresh(insist=True)
+        model, trained = (run / MODEL_FILE).read_bytes(), Participants.read(run).events
+        wanted = [name for name in subjects if self.can_use_model(name)]
+        parts = {n: {"model": model, "trained": bytes([n in trained])} for n in wanted}
+        replies = self._fleet.ask("evaluate", parts)
+        return [n for n in wanted if n not in replies or "kept" not in parts_of(replies[n])]
 
-    def sharing(self, subjects: Sequence[str]) -> Sequence[str]:
-        self._await(subjects)
-        absent = self._availability.absences(subjects, "score", rest=False)
-        if away := {
-            s: why for s, why in absent.items() if not self._availability.declined(s, "score")
-        }:
-            self._say(f"Not scored: {described(away)}. --resume scores them later.")
-        return [name for name in subjects if name not in absent]
+    def can_use_model(self, name: str) -> bool:
+        """Returns False for a device that has left, or that lacks the model's sensors."""
+        greeting = self._availability.greetings.get(name)
+        lacking = greeting is not None and "sensor" in greeting.refusals.values()
+        return name in self._fleet.cards and not lacking
 
-    def pooling(self, subjects: Sequence[str]) -> tuple[str, ...]:
-        self._await(subjects)
-        private = [s for s in subjects if self._availability.declined(s, "score")]
-        if not private:
-            return ()
-        # A shared score could be subtracted from the sum, and its ledger takes no charge.
-        asked = private[:MAX_COHORT]
-        absent = self._availability.absences(asked, "pool", rest=False)
-        if len(asked) - len(absent) >= self._fewest(masked=True):
-            return tuple(sorted(name for name in asked if name not in absent))
-        self._say(
-            f"No score for {listed(private)}: without --share-score it leaves a device only in a "
-            f"mean over {self._fewest(masked=True)} or more. {described(absent)}".strip()
-        )
-        return ()
+    def dismiss(self, subjects: Collection[str] | None = None) -> None:
+        """Tells these devices, or all, that they may leave for now. Each hears it once a session.
 
-    def sum(
-        self,
-        instruction: Instruction,
-        upcoming: Sequence[str] = (),
-        before_asking: BeforeAsking | None = None,
-    ) -> Total:
-        """A round that is tried again has the same cohort, and so waits for its threshold."""
-        if max(8 * instruction.dimension, len(instruction.weights)) > LARGEST_MESSAGE:
-            raise StudyError(
-                f"A round needs a message of over {LARGEST_MESSAGE >> 20} MB, which devices and "
-                "the server refuse. Choose a smaller model."
-            )
-        role: Role = "pool" if instruction.stage == "evaluate" else "train"
-        self._gather(instruction.cohort, role, fixed=True)
-        total = super().sum(instruction, upcoming, before_asking)
-        self._availability.round_done(total.subjects)
-        return total
+        It is a message of its own, because Flower drops the unread reply of a device that has left.
+        """
+        sessions = self._fleet.sessions
+        names = sessions.keys() & (sessions if subjects is None else subjects)
+        new = {
+            name: sessions[name] for name in names if self._dismissed.get(name) != sessions[name]
+        }
+        self._dismissed |= new
+        self._fleet.ask("query", {name: {"last": b""} for name in new})
 
-    def each(self, instruction: Instruction) -> dict[str, Tensor]:
-        """Whoever was lost while being scored gets one more deadline to return."""
-        shared: dict[str, Tensor] = {}
-        with suppress(RoundLost):
-            shared = super().each(instruction)
-        # Nobody is asked twice for an answer that came, since a device has only so many.
-        if missing := tuple(name for name in instruction.cohort if name not in shared):
-            self._await(missing)
-            try:
-                shared |= super().each(instruction.replace(cohort=missing))
-            except RoundLost as lost:
-                if not shared:
-                    raise
-                self._say(f"Not scored: {listed(missing)}: {lost}.")
-        return shared
+    def _check_sensors(self, cohort: Sequence[str]) -> None:
+        """Stops a study that names a sensor with which none of these devices has recorded."""
+        if missing := self._availability.missing_sensors(
+            cohort, self._design.spec.contract.sensors
+        ):
+            raise self._cannot_go_on(f"no device has recorded {missing[0]}. Change --sensors")
+
+    def _with_late_joiners(self, planned: tuple[str, ...]) -> tuple[str, ...]:
+        everyone = self._trainers == set(planned)
+        return tuple(sorted((*planned, *self._availability.late))) if everyone else planned
 
     def _carry(self, request: Request) -> Iterator[Response]:
         silent = set(request.notes)
         for response in self._fleet.link(request):
             # Lacking keys after a restart is no fault.
-            silent -= {
-                *response.notes,
-                *(s for s, c in response.refusals.items() if c == "no_keys"),
-            }
+            restarted = (name for name, code in response.refusals.items() if code == "no_keys")
+            silent -= {*response.notes, *restarted}
             yield response
         self._availability.missed(silent)
 
-    def _fewest(self, *, masked: bool) -> int:
+    def _fewest(self, *, masked: bool = True) -> int:
+        """Returns the size of the smallest cohort that the protocol allows."""
+        return next(n for n in count(MIN_COHORT if masked else 1) if threshold(n) > self._colluders)
+
+    @property
+    def _colluders(self) -> int:
         privacy = self._design.settings.privacy
-        shares_noise = self._design.private and privacy.trust == "distributed"
-        colluders = privacy.colluders if shares_noise else 0
-        return next(n for n in count(MIN_COHORT if masked else 1) if threshold(n) > colluders)
+        return privacy.colluders if self._design.private and privacy.trust == "distributed" else 0
 
-    def _gather(self, planned: tuple[str, ...], role: Role, *, fixed: bool) -> tuple[str, ...]:
-        """Waits until enough of them can be asked. Nothing is charged meanwhile."""
-        availability, began, enough_since = self._availability, time.monotonic(), 0.0
-        fewest, waited = self._fewest(masked=self._design.settings.federation.secure_sum), False
-        while True:
-            availability.refresh(insist=waited)
-            willing = sum(not availability.declined(name, role) for name in planned)
-            quorum = min(self._patience.quorum or threshold(willing), willing)
-            needed = threshold(len(planned)) if fixed else max(quorum, fewest)
-            absent = availability.absences(planned, role, rest=not fixed)
-            if len(planned) - len(absent) < needed:
-                absent = availability.absences(planned, role, rest=False)
-            present, now = tuple(name for name in planned if name not in absent), time.monotonic()
-            why = described(absent) if self._fleet.up else "the SuperLink is down"
-            if len(present) >= needed:
-                # After an outage, those who return first would leave no room for a dropout.
-                enough_since = enough_since or now
-                if not waited or len(present) == willing or now - enough_since > 10 * _PAUSE:
-                    if absent and not fixed:
-                        self._say(f"Going on with {len(present)} of {len(planned)} devices. {why}.")
-                    return present
-            else:
-                short = f"{len(present)} devices are ready, and a round needs {needed} ({why})"
-                if willing < needed or now - began > self._patience.wait:
-                    plain = willing < needed and not self._design.private
-                    hint = " A device's default policy needs --epsilon." if plain else ""
-                    raise StudyError(f"The study cannot go on: {short}.{hint}")
-                self._say(f"Waiting: {short}.")
-            time.sleep(_PAUSE)
-            waited = True
+    def _pause(self, seconds: float = PAUSE) -> None:
+        self._tracker.tick()
+        time.sleep(seconds)
 
-    def _await(self, subjects: Sequence[str]) -> None:
-        """Gives those who are not connected one deadline, once."""
-        end = time.monotonic() + self._patience.deadline
-        wanted = [s for s in subjects if s in self._fleet.cards and s not in self._awaited]
-        self._availability.refresh(insist=True)
-        while (away := [s for s in wanted if s not in self._fleet.sessions]) and (
-            time.monotonic() < end
-        ):
-            self._say(f"Waiting up to {self._patience.deadline:g} s for: {listed(away)}.")
-            time.sleep(_PAUSE)
-            self._availability.refresh(insist=True)
-        self._awaited.update(away)
+    def _cannot_go_on(self, shortage: str, codes: Sequence[str | None] = ()) -> StudyError:
+        plain = "policy" in codes and not self._design.private
+        hint = " A device's default policy needs --epsilon." if plain else ""
+        return StudyError(f"The study cannot go on: {shortage}.{hint}")
 
-    def _say(self, text: str) -> None:
-        if text != self._said:
-            self._progress.note(text)
-        self._said = text
+
+def role_in(instruction: Instruction) -> Role:
+    return "pool" if instruction.stage == "evaluate" else "train"
+
+
+def check_size(instruction: Instruction) -> None:
+    """Raises StudyError if the instruction, or an answer to it, would not fit in a message."""
+    notes = 0 if instruction.helper else _NOTE_BYTES * len(instruction.cohort)
+    largest = max(8 * instruction.dimension, len(instruction.for_devices()))
+    if largest + notes + _FRAMING_BYTES > LARGEST_MESSAGE:
+        raise StudyError(
+            f"A round needs a message of over {LARGEST_MESSAGE >> 20} MB, which devices and "
+            "the server refuse. Choose a smaller model."
+        )

@@ -1,11 +1,12 @@
 """The enrolled devices, by name, through a SuperLink that may restart."""
 
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from flwr.app import Message, RecordDict
 
-from fedwear_common.flower.envelope import wrap
+from fedwear_common.flower.envelope import parts_of, signed_by, wrap
 from fedwear_common.flower.internals import ServerAppGrid, Unreachable
 from fedwear_common.protocol.greeting import VERSION
 from fedwear_common.protocol.messages import Link
@@ -16,17 +17,26 @@ _POLL_SECONDS = 0.1
 
 
 class Fleet:
-    """After a break, the next `refresh` starts a new Flower run. Devices keep their keys."""
+    """Carries messages to devices. After a break, the next `refresh` starts a new Flower run.
+
+    Attributes:
+        cards: The devices that are enrolled now.
+        roster: The signing key of every device that has been enrolled since this began.
+        withdrawn: The devices that have left of their own accord.
+        sessions: For each connected device, a mark that changes when it connects again.
+        heard: When each device last replied, by the monotonic clock.
+    """
 
     def __init__(self, server: ServerFolder, deadline: float) -> None:
-        self._server, self._deadline, self._stamp = server, deadline, 0
-        self.cards = server.devices()
-        """Those enrolled at the start, less those revoked since."""
+        self._server, self._deadline, self._stamp = server, deadline, server.stamp()
+        register = server.register()
+        self.cards, self.withdrawn = dict(register.devices), register.withdrawn
+        self.roster = {name: bytes.fromhex(card.identity) for name, card in self.cards.items()}
         self._control, self._secret = server.control(), server.secret()
         self._grid: ServerAppGrid | None = None
         self._nodes: dict[str, int] = {}
         self.sessions: dict[str, str] = {}
-        """For each connected device, a mark that changes when it connects again."""
+        self.heard: dict[str, float] = {}
 
     @property
     def up(self) -> bool:
@@ -34,13 +44,20 @@ class Fleet:
 
     @property
     def link(self) -> Link:
+        """The link to the devices that are connected now."""
         return GridLink(self._post, self._nodes, {"version": VERSION})
 
     def refresh(self) -> None:
+        """Learns who has joined or left, and who is connected."""
         if self._stamp != (stamp := self._server.stamp()):
-            self._stamp, enrolled = stamp, self._server.devices()
-            for name in [name for name, card in self.cards.items() if enrolled.get(name) != card]:
+            self._stamp, register = stamp, self._server.register()
+            self.withdrawn = register.withdrawn
+            for name in [n for n, card in self.cards.items() if register.devices.get(n) != card]:
                 del self.cards[name]
+            # A name that has been given to another device stays out, since its spend is not theirs.
+            for name in register.devices.keys() - self.roster.keys():
+                self.cards[name] = register.devices[name]
+                self.roster[name] = bytes.fromhex(self.cards[name].identity)
         with self._surviving():
             self._grid = self._grid or self._control.start_run(self._secret)
             online = {node.public_key.decode(): node for node in self._grid.get_nodes()}
@@ -52,8 +69,7 @@ class Fleet:
         """Sends each connected device its parts, and returns the replies that come in time."""
         names = {self._nodes[name]: name for name in parts if name in self._nodes}
         contents = {node: wrap(version=VERSION, **parts[name]) for node, name in names.items()}
-        replies = ((reply.metadata.src_node_id, reply) for reply in self._post(kind, contents))
-        return {names[node]: reply.content for node, reply in replies if node in names}
+        return {names[r.metadata.src_node_id]: r.content for r in self._post(kind, contents)}
 
     def close(self) -> None:
         if self._grid:
@@ -61,9 +77,26 @@ class Fleet:
         self._grid, self._nodes, self.sessions = None, {}, {}
 
     def _post(self, kind: str, contents: Mapping[int, RecordDict]) -> Iterator[Message]:
+        """Yields the replies that the devices which were asked have signed."""
+        if (grid := self._grid) is None:
+            return
+        names = {node: name for name, node in self._nodes.items() if node in contents}
+        asked_in = {node: self.sessions[name] for node, name in names.items()}
+
+        def restarted() -> set[int]:
+            """Returns the nodes in a new session, which have forgotten what they were asked."""
+            now = {node.node_id: node.last_activated_at for node in grid.get_nodes()}
+            return {node for node, session in asked_in.items() if now.get(node, session) != session}
+
         with self._surviving():
-            if self._grid:
-                yield from Post(self._grid, _POLL_SECONDS, self._deadline)(kind, contents)
+            for reply in Post(grid, _POLL_SECONDS, self._deadline, restarted)(kind, contents):
+                if (name := names.get(reply.metadata.src_node_id)) not in self.cards:
+                    continue
+                if signed_by(reply, self.cards[name].node_key):
+                    self.heard[name] = time.monotonic()
+                    yield reply
+                elif parts_of(reply.content) == {"refusal": b"version"}:
+                    yield reply  # A device of the first release signs nothing.
 
     @contextmanager
     def _surviving(self) -> Iterator[None]:

@@ -1,24 +1,41 @@
-"""nginx's configuration. The SuperLink serves its control API, which asks for no credentials, on
-the same port as its fleet API, so devices must reach only these few paths."""
+"""nginx's configuration.
+
+The SuperLink serves its control API, which asks for no credentials, on the same port as its fleet
+API. So devices must reach only the few paths that are listed here.
+"""
 
 from fedwear_common.flower.internals import FLEET_CALLS, FLEET_PATH, LARGEST_MESSAGE
-from fedwear_server.deployment.folder import AUTHORITY, CERTIFICATE, KEY, Site
+from fedwear_common.protocol.joining import JOIN_CALLS
+from fedwear_server.deployment.folder import (
+    AUTHORITY,
+    CERTIFICATE,
+    KEY,
+    PUBLIC_CERTIFICATE,
+    PUBLIC_KEY,
+    Site,
+)
 
 NGINX_FILE = "nginx.conf"
 _UPLOAD = "push-object"
 
 
-def configuration(site: Site) -> str:
-    """Paths are relative to the server's folder, so that no user's text enters the file."""
+def configuration(site: Site, service_port: int) -> str:
+    """Returns nginx.conf, whose paths are relative so that no user's text enters it.
+
+    `service_port` is where the enrolment service listens, on loopback.
+    """
     interface = f"[{site.listen}]" if site.listen.version == 6 else str(site.listen)
+    upstreams = {f"{FLEET_PATH}{call}": "https://superlink" for call in FLEET_CALLS}
+    upstreams |= dict.fromkeys(JOIN_CALLS, f"http://127.0.0.1:{service_port}")
     locations = "".join(
         f"""
-        location = {FLEET_PATH}{call} {{
-            limit_except POST {{ deny all; }}
-            client_max_body_size {LARGEST_MESSAGE if call == _UPLOAD else "16k"};
-            proxy_pass https://superlink{FLEET_PATH}{call};
+        location = {path} {{
+            if ($request_method = OPTIONS) {{ return 204; }}
+            limit_except POST OPTIONS {{ deny all; }}
+            client_max_body_size {LARGEST_MESSAGE if path.endswith(_UPLOAD) else "16k"};
+            proxy_pass {upstream}{path};
         }}"""
-        for call in FLEET_CALLS
+        for path, upstream in upstreams.items()
     )
     unused = " ".join(
         f"{kind}_temp_path nginx-temp;"
@@ -54,8 +71,8 @@ http {{
     server {{
         listen {interface}:{site.port} ssl;
         ssl_protocols TLSv1.3;
-        ssl_certificate {CERTIFICATE};
-        ssl_certificate_key {KEY};
+        ssl_certificate {PUBLIC_CERTIFICATE if site.publicly_trusted else CERTIFICATE};
+        ssl_certificate_key {PUBLIC_KEY if site.publicly_trusted else KEY};
 
         proxy_http_version 1.1;
         proxy_set_header Connection "";
@@ -65,6 +82,12 @@ http {{
         # Nothing that a device sends or gets is written to disk.
         proxy_request_buffering off;
         proxy_max_temp_file_size 0;
+
+        # A page from any origin may call: a call carries its own signature, and no cookie.
+        add_header Access-Control-Allow-Origin * always;
+        add_header Access-Control-Allow-Headers * always;
+        add_header Access-Control-Expose-Headers Date always;
+        add_header Access-Control-Max-Age 86400 always;
 
         location / {{ return 404; }}{locations}
     }}

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from math import inf
@@ -19,22 +19,30 @@ class Post:
     """Sends messages and yields the replies as they come, until the deadline.
 
     The Grid's own `send_and_receive` polls too seldom for rounds that take under a second.
+    `gone` returns the nodes that will not answer, and is called about once a second.
     """
 
     grid: Grid
     poll_seconds: float
     deadline_seconds: float = inf
+    gone: Callable[[], Collection[int]] = tuple
 
     def __call__(self, kind: str, contents: Mapping[int, RecordDict]) -> Iterator[Message]:
         end, ttl = time.monotonic() + self.deadline_seconds, min(self.deadline_seconds, DEFAULT_TTL)
         messages = [Message(content, node, kind, ttl=ttl) for node, content in contents.items()]
-        waiting = set(self.grid.push_messages(messages)) if messages else set()
-        waiting.discard("")  # Flower's mark for a message that it did not accept.
+        ids = self.grid.push_messages(messages) if messages else ()
+        # An empty id is Flower's mark for a message that it did not accept.
+        waiting = {key: node for key, node in zip(ids, contents, strict=False) if key}
+        checked = time.monotonic()
         while waiting and time.monotonic() < end:
             time.sleep(self.poll_seconds)
+            gone: Collection[int] = ()
+            if time.monotonic() - checked > 1:
+                gone, checked = self.gone(), time.monotonic()
             for reply in self.grid.pull_messages(set(waiting)):
-                waiting.discard(reply.metadata.reply_to_message_id)
+                waiting.pop(reply.metadata.reply_to_message_id, None)
                 yield reply
+            waiting = {key: node for key, node in waiting.items() if node not in gone}
 
 
 @dataclass(frozen=True)

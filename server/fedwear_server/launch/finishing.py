@@ -1,11 +1,14 @@
 """What happens to a study's folder once its results are written."""
 
+from pathlib import Path
+
 from fedwear_common.learning.model_file import MODEL_FILE, save_model
 from fedwear_common.storage import write_atomically
 from fedwear_server.privacy.statement import PRIVACY_FILE
 from fedwear_server.results.results import Results
 from fedwear_server.results.run_folder import DEVICES_FOLDER, SHARE_FOLDER
 from fedwear_server.study.checkpoint import Checkpoint
+from fedwear_server.study.history import CHECKPOINT_FILE
 from fedwear_server.study.study import Outcome
 
 SECRET_FILE = "secret"  # In the folder of the simulated devices, whose keys come from it.
@@ -25,7 +28,13 @@ def finish_study(results: Results, outcome: Outcome) -> None:
     write_atomically(share / "README.txt", _NOTE)
 
     (results.folder / DEVICES_FOLDER / SECRET_FILE).unlink(missing_ok=True)
-    checkpoint = Checkpoint.load(results.folder)
-    # A simulated device can be scored again. A real one gives only so many scores.
-    if checkpoint and checkpoint.scores and results.config.settings.data.source:
-        checkpoint.replace(scores={}).save(results.folder)
+    if results.config.settings.data.source:  # A simulated device can always be scored again.
+        drop_scores(results.folder)
+
+
+def drop_scores(folder: Path) -> None:
+    """Takes each held-out subject's tallies, such as a confusion matrix, out of a checkpoint."""
+    checkpoint = Checkpoint.load(folder)
+    if checkpoint and checkpoint.scores:
+        checkpoint.replace(scores={}).save(folder)
+        (folder / CHECKPOINT_FILE).chmod(0o600)

@@ -1,8 +1,9 @@
 """The one path that plans, runs and reports a run, whether its devices are simulated or real."""
 
 import secrets
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cache, partial
 from pathlib import Path
@@ -117,9 +118,26 @@ class Run(Generic[Source]):
         studies = [Study(design) for design in designs]
         return cls(source, config, studies, initial, folder, stored is not None)
 
+    def saved(self) -> Self:
+        """Writes what a resume needs, and returns the run as one that resumes."""
+        with self._held():
+            return replace(self, resume=True)
+
     @one_thread()
     def execute(self, connect: Connect, progress: Progress) -> Results:
         """Runs each study from its checkpoint, and fills the run's folder."""
+        with self._held():
+            outcomes = [self._study(index, connect, progress) for index in range(len(self.studies))]
+            guarantee = self.studies[0].design.guarantee
+            results = Results.of(self.folder, self.config, outcomes, guarantee)
+            publish(results)
+            if len(outcomes) == 1:
+                finish_study(results, outcomes[0])
+            return results
+
+    @contextmanager
+    def _held(self) -> Iterator[None]:
+        """Locks the run's folder, with its settings in it, and leaves it to its owner alone."""
         with claimed(self.folder):
             if not self.resume:
                 check_unused(self.folder)
@@ -127,13 +145,7 @@ class Run(Generic[Source]):
                 restrict(self.folder)
                 self.config.write(self.folder)
                 self._keep_initial()
-                outcomes = [self._study(i, connect, progress) for i in range(len(self.studies))]
-                guarantee = self.studies[0].design.guarantee
-                results = Results.of(self.folder, self.config, outcomes, guarantee)
-                publish(results)
-                if len(outcomes) == 1:
-                    finish_study(results, outcomes[0])
-                return results
+                yield
             finally:
                 restrict(self.folder)
 
@@ -162,7 +174,8 @@ class Run(Generic[Source]):
             earlier = self.initial[index].inherited(design.settings).participants
         marks: Marks = {}
         if outcome.model.width:  # No run can start from a model that has no encoder.
-            own = [s for s in (*design.split.train, *design.split.validation) if s in events]
+            here = {*design.split.train, *design.split.validation}
+            own = [name for name in events if name in here or name not in design.inherited]
             marks = _marks(self.source, self.config, design.spec.contract, design.private, own)
         return earlier.joined_by(events, marks)
 

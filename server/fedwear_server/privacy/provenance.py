@@ -1,8 +1,10 @@
 """What a study's model has cost each subject, from the server's record of charges."""
 
 from collections import Counter, defaultdict
+from functools import cache
 
 from fedwear_common.learning.model_file import Provenance
+from fedwear_common.names import natural
 from fedwear_common.privacy.events import Event, merge
 from fedwear_common.privacy.mechanism import MAX_SEGMENTS, count_groups
 from fedwear_server.study.checkpoint import Checkpoint
@@ -20,23 +22,31 @@ def _charged(charge: Charge, segments: int) -> Event:
 
 def provenance(design: Design, state: Checkpoint, *, synthetic: bool) -> Provenance:
     """Returns who was asked to train a study's model, and the events that each was charged."""
-    charges: defaultdict[str, Counter[Charge]] = defaultdict(Counter)
+    kinds: dict[Charge, int] = {}
+    charges: defaultdict[str, Counter[int]] = defaultdict(Counter)
     for charge in state.charges:
-        anonymous = charge.replace(cohort=())
+        kind = kinds.setdefault(charge.replace(cohort=()), len(kinds))
         for subject in charge.cohort:
-            charges[subject][anonymous] += 1
+            charges[subject][kind] += 1
+    by_index, contract = list(kinds), design.spec.contract
+
+    @cache  # Most subjects have the same history.
+    def history(
+        earlier: tuple[Event, ...], counts: tuple[tuple[int, int], ...], segments: int
+    ) -> tuple[Event, ...]:
+        own = (
+            _charged(by_index[k], segments).on_clock(contract).replace(steps=n) for k, n in counts
+        )
+        return merge([*earlier, *own])
+
     # A checkpoint of format 1 without DP does not record who was asked.
-    recorded = set(charges or dict(state).get("asked") or design.split.train)
-    asked = [subject for subject in design.split.train if subject in recorded]
+    asked = sorted({*charges, *state.asked} or design.split.train, key=natural)
     subjects = dict(design.inherited)
     for subject in asked:
         # A subject whose every answer was lost may still have sent them, from any size of grid.
         segments = state.segments.get(subject, MAX_SEGMENTS)
-        own = [
-            _charged(charge, segments).on_clock(design.spec.contract).replace(steps=count)
-            for charge, count in charges[subject].items()
-        ]
-        subjects[subject] = merge([*subjects.get(subject, ()), *own])
+        counts = tuple(charges[subject].items())
+        subjects[subject] = history(subjects.get(subject, ()), counts, segments)
     if not design.private:  # Validation subjects have a say in which model is kept.
         subjects = dict.fromkeys(design.split.validation, ()) | subjects
     earlier = design.initial[1] if design.initial else None

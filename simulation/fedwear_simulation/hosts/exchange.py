@@ -37,8 +37,8 @@ class LocalLink:
 
     def __call__(self, request: Request) -> list[Response]:
         states = {name: self.states.pop(name) for name in request.notes if name in self.states}
-        receipt = self._host(
+        answer = self._host(
             HostRequest(population=self._population, request=request, states=states)
         )
-        self.states |= receipt.states
-        return [receipt.response]
+        self.states |= answer.states
+        return [answer.response]

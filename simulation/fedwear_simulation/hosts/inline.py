@@ -16,21 +16,21 @@ _FEWEST_WARM, _MOST_WARM = 128, 768  # Each may hold a file open, and 1,024 is a
 @lru_cache(maxsize=1)
 def _devices(packed: bytes) -> Callable[[str], Device]:
     population = Population.unpack(packed)
-    dataset = open_dataset(population.data)
+    dataset = open_dataset(population.data, population.reading)
     warm = min(max(population.cohort_size, _FEWEST_WARM), _MOST_WARM)
     return lru_cache(warm)(partial(population.device, dataset, population.roster(dataset)))
 
 
-_order = lru_cache(maxsize=1)(ReceivedInstruction.unpack)
+_unpack = lru_cache(maxsize=1)(ReceivedInstruction.unpack)
 
 
-def host(parcel: HostRequest) -> HostResponse:
-    device, states = _devices(parcel.population), {}
+def host(hosted: HostRequest) -> HostResponse:
+    device, states = _devices(hosted.population), {}
 
     def responses() -> Iterator[Response]:
-        for subject in parcel.request.notes:
-            state = parcel.states.get(subject, b"")
-            response, states[subject] = device(subject).answer(parcel.request, state, _order)
+        for subject in hosted.request.notes:
+            state = hosted.states.get(subject, b"")
+            response, states[subject] = device(subject).answer(hosted.request, state, _unpack)
             yield response
 
     return HostResponse(response=combine(responses()), states=states)

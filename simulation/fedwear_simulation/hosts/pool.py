@@ -34,7 +34,7 @@ def cores() -> int:
 
 
 def usual_workers() -> int:
-    """One for each core. Each takes its own share of a GPU's memory, so a GPU gets fewer."""
+    """Returns one worker for each core, or fewer with a GPU, whose memory they would share."""
     import torch
 
     return min(cores(), 4) if torch.cuda.is_available() else cores()
@@ -67,36 +67,36 @@ class Pool:
     def link(self, population: Population) -> LocalLink:
         return LocalLink(self, population.pack())
 
-    def __call__(self, parcel: HostRequest) -> HostResponse:
+    def __call__(self, hosted: HostRequest) -> HostResponse:
         states: dict[str, bytes] = {}
         try:
-            return HostResponse(response=combine(self._responses(parcel, states)), states=states)
+            return HostResponse(response=combine(self._responses(hosted, states)), states=states)
         except (EOFError, ConnectionError) as error:
             raise StudyError(
                 "A worker process died, perhaps for lack of memory. Continue with --resume."
             ) from error
 
-    def _responses(self, parcel: HostRequest, states: dict[str, bytes]) -> Iterator[Response]:
+    def _responses(self, hosted: HostRequest, states: dict[str, bytes]) -> Iterator[Response]:
         """Each worker starts on its own share, whose data it has warm, then helps the others."""
-        subjects, count = list(parcel.request.notes), len(self._workers)
+        subjects, count = list(hosted.request.notes), len(self._workers)
         shares = {worker: deque(subjects[i::count]) for i, worker in enumerate(self._workers)}
         busy: set[Connection] = set()
         while True:
             for worker in [worker for worker in shares if worker not in busy]:
                 own, longest = shares[worker], max(shares.values(), key=len)
                 if own:
-                    size = ceil(len(own) / 2) if parcel.request.contributors else len(own)
+                    size = ceil(len(own) / 2) if hosted.request.contributors else len(own)
                     batch = [own.popleft() for _ in range(size)]
-                elif longest and parcel.request.contributors:
+                elif longest and hosted.request.contributors:
                     batch = [longest.pop() for _ in range(ceil(len(longest) / 2))]
                 else:
                     continue
-                worker.send_bytes(parcel.only(batch).pack())
+                worker.send_bytes(hosted.only(batch).pack())
                 busy.add(worker)
             if not busy:
                 return
             for worker in cast(list[Connection], wait(busy)):
                 busy.remove(worker)
-                receipt = HostResponse.unpack(worker.recv_bytes())
-                states |= receipt.states
-                yield receipt.response
+                answer = HostResponse.unpack(worker.recv_bytes())
+                states |= answer.states
+                yield answer.response

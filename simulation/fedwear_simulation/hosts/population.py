@@ -20,6 +20,7 @@ from fedwear_common.learning.model_file import MODEL_FILE
 from fedwear_common.privacy.events import Event
 from fedwear_common.protocol.secure_aggregation.roster import MIN_COHORT, Roster, public_identity
 from fedwear_common.record import Record
+from fedwear_common.signals.reading_options import ReadingOptions
 from fedwear_common.storage import write_secret
 from fedwear_common.stored import SECRET_BYTES, read_secret
 from fedwear_server.launch.finishing import SECRET_FILE
@@ -33,6 +34,7 @@ class Population(Record):
     """All that a host needs to stand in for any subject. Every path in it is absolute."""
 
     data: str
+    reading: ReadingOptions
     folder: str
     policy: Policy
     evaluated: tuple[str, ...]
@@ -64,6 +66,7 @@ class Population(Record):
         evaluated = (*design.split.test, *design.split.validation)
         return cls(
             data=dataset.location,
+            reading=design.settings.data.reading,
             folder=str(devices),
             policy=policy,
             evaluated=evaluated,

@@ -1,4 +1,4 @@
-"""One process of a pool. It answers parcels on a socket, and ends when its parent does."""
+"""One process of a pool. It answers requests on a socket, and ends when its parent does."""
 
 import logging
 import sys

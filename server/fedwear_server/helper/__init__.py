@@ -1,0 +1,1 @@
+"""The second aggregator: a small service that another organisation runs."""
