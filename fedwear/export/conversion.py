@@ -12,6 +12,7 @@ import onnx
 import onnx_ir
 import onnxruntime
 import onnxscript.optimizer
+import onnxscript.rewriter
 import torch
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass, CommonSubexpressionEliminationPass
 from onnxscript.function_libs.torch_lib.ops.fft import aten__fft_r2c
@@ -49,6 +50,9 @@ def convert(
         torch.onnx.OnnxExporterError: The code has no ONNX form.
     """
     module = _Function(model, function).eval()
+    for layer in model.modules():
+        if vars(layer).get("inplace"):  # On a view it would become a scatter, which is very slow.
+            vars(layer)["inplace"] = False
     with quietly(), torch.no_grad():
         graph = _export(module, inputs, outputs, batched=True)
         # The exporter may write the examples' number into a graph that claims to take any.
@@ -78,6 +82,7 @@ def _export(
     onnxscript.optimizer.optimize(
         graph, input_size_limit=maxsize, output_size_limit=_LARGEST_FOLDED
     )
+    onnxscript.rewriter.rewrite(graph, [_SqueezeForGather.rule()])
     CommonSubexpressionEliminationPass()(graph)
     ClearMetadataAndDocStringPass()(graph)  # It holds stack traces, with this machine's paths.
     _shorten_names(graph.graph)
@@ -107,6 +112,21 @@ def _agrees(
     except Exception:  # onnxruntime's errors have no narrower base in common.
         return False
     return True
+
+
+class _SqueezeForGather(onnxscript.rewriter.pattern.RewriteRuleClassBase):
+    """Rewrites `x[:, 0]` on an axis of size one, so that transposes around it can cancel."""
+
+    def pattern(self, op: Any, values: Any, index: Any) -> Any:
+        return op.Gather(values, index, _allow_other_attributes=True, _outputs=["taken"])
+
+    def check(self, context: Any, values: Any, index: Any, taken: Any, **_: Any) -> Any:
+        axis = taken.producer().attributes.get_int("axis", 0)
+        return values.shape is not None and values.shape[axis] == 1 and index.shape == ()
+
+    def rewrite(self, op: Any, values: Any, taken: Any, **_: Any) -> Any:
+        axis = taken.producer().attributes.get_int("axis", 0)
+        return op.Squeeze(values, op.Constant(value_ints=[axis]))
 
 
 def _shorten_names(graph: onnx_ir.Graph) -> None:
