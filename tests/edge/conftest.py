@@ -49,6 +49,7 @@ def run(tmp_path_factory):
         tmp_path_factory.mktemp("run"),
         sensors=MOTION,
         features="compact",
+        familiar=("activity",),
         targets=(ACTIVITY, FATIGUE, POSTURE),
         provenance=Provenance(synthetic=True, private=False, asked=1, declarations=[{"people": 7}]),
     )

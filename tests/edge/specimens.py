@@ -29,12 +29,13 @@ def contract(sensors, targets, rate=50):
 
 
 @torch.no_grad()
-def model(sensors=("acc",), targets=(ACTIVITY,), rate=50, hidden=0, **architecture):
+def model(sensors=("acc",), targets=(ACTIVITY,), rate=50, hidden=0, familiar=(), **architecture):
     """Builds a random encoder, with heads that are scaled to one subject and roughly fitted."""
     spec = ModelSpec(
         contract=contract(sensors, targets, rate),
         architecture=Architecture(**{"encoder": "strided", "features": "rich"} | architecture),
         hidden=(hidden,) * len(targets),
+        familiar=familiar,
     )
     built = Model.initial(spec, 0)
     prepared = Synthetic().load("20", Preparation(sensors=sensors, rate=rate))
@@ -49,6 +50,9 @@ def model(sensors=("acc",), targets=(ACTIVITY,), rate=50, hidden=0, **architectu
             wanted = 6 * head.encode(labels)
         else:
             wanted = head.encode(torch.tensor(windows.scores("fatigue")[chosen]).float())
+        if target.name in familiar:  # Half of the windows will be unfamiliar.
+            precision = built.familiarity[target.name].precision.fill_(1)
+            precision /= built.unfamiliarity(target.name, inputs).median()
         ridge = seen.T @ seen + 100 * torch.eye(seen.shape[1])
         last.weight[:] = torch.linalg.solve(ridge, seen.T @ wanted).T
     return built

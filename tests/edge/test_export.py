@@ -6,11 +6,12 @@ import shutil
 import sys
 import tarfile
 
+import numpy as np
 import onnx
 import pytest
 
 import fedwear
-from edge.specimens import MOTION, assert_same, samples, save_run, write
+from edge.specimens import ACTIVITY, MOTION, assert_same, samples, save_run, streamed, write
 from fedwear.export import bundling, graphs, web_runtime
 from fedwear_client.edge.bundle import Bundle
 from fedwear_common.errors import InputError, StudyError
@@ -28,6 +29,27 @@ def recording(tmp_path):
 
 def test_a_bundle_answers_as_its_run(run, bundle, recording):
     assert_same(fedwear.predict(bundle, recording), fedwear.predict(run, recording))
+
+
+def test_a_personal_baseline_reaches_a_bundle_a_stream_and_the_features(export, tmp_path):
+    skin, slow = ("eda",), ACTIVITY.replace(window=1000, hop=500)
+    run = save_run(tmp_path / "run", sensors=skin, targets=(slow,), personal=True, **PLAIN)
+    bundle, (times, rows) = export(run, tmp_path / "bundle"), samples(skin, 120)
+    (people := tmp_path / "people/ann").mkdir(parents=True)
+    alone = fedwear.predict(bundle, path := write(people / "calm.csv", skin, times, rows))
+    assert_same(alone, fedwear.predict(run, path))
+    assert streamed(fedwear.stream(bundle), times, rows)[-1].confidence == pytest.approx(
+        alone.confidence.iloc[-1], abs=1e-3
+    )
+    write(people / "sweaty.csv", skin, times, 3 * rows)
+    write(people.with_name("bo.csv"), skin, times, rows)
+    features = fedwear.embed(bundle, people.parent).set_index(["subject", "recording"])
+    personal = features.filter(like="personal_")
+    assert (
+        np.abs(personal.loc["ann"].mean()).max() < 0.01
+        and np.abs(personal.loc["bo"].mean()).max() < 0.01
+    )
+    assert personal.groupby(level=[0, 1]).mean().abs().max(axis=None) > 0.5
 
 
 def test_int8_is_static_small_and_close(run, bundle, recording):

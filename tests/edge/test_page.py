@@ -66,15 +66,16 @@ def test_it_withholds_answers_as_a_stream_does_and_shows_names_for_people(browse
     rows = np.r_[ROWS[:700], on_a_table(70, width=6), 0 * ROWS[:300], 9.81 * ROWS[:300], ROWS[:600]]
     times = np.arange(len(rows)) / 50
     expected = pd.DataFrame(streamed(fedwear.stream(bundle), times, rows)).replace("", None)
-    assert set(expected.status) == {"ok", "not_worn", "faulty"}
+    assert set(expected.status) == {"ok", "unfamiliar", "not_worn", "faulty"}
     with Phone(browser, url, "android") as phone:
         page = phone.page
         expect(page.locator("#answer")).to_have_text("Ready")
         page.tap("#start")
         phone.replay(times, rows)
         assert_same(phone.predictions(len(expected) - 1), expected[:-1], 1e-3)
+        expect(page.locator("#history")).to_contain_text(re.compile("Sensor fault.*Not worn"))
         shown = DISPLAY[CLASSES.index(expected.activity.iloc[-2])]
-        expect(page.locator("#history")).to_contain_text(re.compile(f"{shown}.*fault.*Not worn"))
+        expect(page.locator("#live")).to_contain_text(shown)
         expect(page.locator("#carry")).to_have_text("Carry the phone in a pocket.")
         expect(page.locator("#declarations")).to_contain_text("on 7 people")
 
