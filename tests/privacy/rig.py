@@ -108,7 +108,7 @@ def answer(device, instruction):
 def sent(device, instruction):
     response = answer(device, instruction)
     assert not response.refusals
-    return mechanism(instruction).decode(np.frombuffer(response.total, "<u8"))
+    return mechanism(instruction).decode(response.words)
 
 
 def steps(ledger):

@@ -4,13 +4,18 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedwear_common.privacy.mechanism import Mechanism, Noise
+from fedwear_client.core.release import release
+from fedwear_common.errors import Refusal
+from fedwear_common.learning.model import Model
+from fedwear_common.privacy.mechanism import Mechanism, Noise, Resolution
 from fedwear_common.protocol.secure_aggregation.helper import HelperAnswer, HelperQuery
 from fedwear_common.protocol.secure_aggregation.sealing import SealedSeed
-from fedwear_common.protocol.tasks import LabelCounts
+from fedwear_common.protocol.tasks import Gram, LabelCounts
+from fedwear_common.protocol.words import unpack_words
 from fedwear_server.aggregation.federation import Federation, RoundLost
 from privacy import rig
 from privacy.rig import alike, asking, plain, recorded
@@ -52,6 +57,32 @@ def test_the_sum_is_exactly_that_of_those_who_answered(fleet, present):
     assert total.vector.tolist() == [2 * present, present, present] * 2
     words = [np.frombuffer(response.total, "<i8") for response in fleet.heard if response.total]
     assert len(set(np.concatenate(words))) == 6 * present  # Equal vectors look unrelated.
+
+
+def test_short_words_hold_the_sum_of_devices_that_are_all_at_the_limit(tmp_path):
+    """More windows than a device uses, and every input clamped, half of them at each end."""
+    model = Model.restore(rig.model("none").snapshot())
+    centre = model.heads["activity"].scaling.centre
+    centre[:] = 1e9 * (-1) ** torch.arange(len(centre))
+    gram = asking(Gram(target="activity"), on=model).replace(noise=None, disclosure="masked")
+    for aggregation in "peers", "helper":
+        (folder := tmp_path / aggregation).mkdir()
+        fleet = rig.Fleet(folder, 3, load=recorded(alike(2100)), aggregation=aggregation)
+        instruction = gram.replace(cohort=fleet.cohort)
+        total, limit = fleet.sum(instruction).vector, instruction.mechanism.limit
+        assert total.max() == 3 * limit == -total.min()
+        assert {len(each.total) for each in fleet.heard} - {0} == {5 * instruction.dimension}
+
+
+@given(st.integers(1, 100_000), st.floats(1, 1e12), st.integers(-30, 0))
+def test_no_sum_within_the_limit_wraps_and_a_value_past_it_is_refused(size, limit, exponent):
+    by = Mechanism(2, size, None, resolution=Resolution(limit, 2.0**exponent))
+    unit = np.array([[1.0, -1.0]]) * min(by.limit, by.bound / 2)
+    own = unpack_words(release(iter([[unit]]), by, None, {}), by.word_bytes)
+    total = by.decode(own * np.uint64(size))
+    assert np.abs(total - size * unit[0]).max() <= size * by.grid
+    with pytest.raises(Refusal, match="too large"):
+        release(iter([[np.array([[1.001 * by.limit, 0]])]]), by, None, {})
 
 
 def test_too_few_answers_lose_the_round_and_say_who_was_asked(fleet):

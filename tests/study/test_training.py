@@ -3,7 +3,6 @@ import json
 import shutil
 from functools import cached_property
 
-import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -195,9 +194,7 @@ def test_a_pass_of_self_training_sends_no_labelled_window_again(study):
             (response,) = link(request)
             order = ReceivedInstruction.unpack(request.instruction)
             if (task := order.instruction.task).kind == "gram":
-                upper = torch.from_numpy(
-                    order.mechanism.decode(np.frombuffer(response.total, "u8"))
-                )
+                upper = torch.from_numpy(order.mechanism.decode(response.words))
                 model = Model(order.instruction.spec)
                 width, side = model.heads["activity"].width, gram_side(model, task.target)
                 counts.append(unpack_gram(upper, side)[width, width].item())

@@ -169,7 +169,7 @@ class Device:
             vector = release(self.backend.compute(instruction), mechanism, mask, seeds)
             if own_score:
                 return Response(individual={self.subject: vector})
-            return Response(total=vector)
+            return Response(total=vector, word_bytes=mechanism.word_bytes)
 
         segments, usable = self._count_segments(instruction) if mechanism.by_segment else (0, True)
         event = mechanism.event(instruction.stage, segments, instruction.segment_seconds)

@@ -10,6 +10,7 @@ from fedwear_client.core.backend import Units
 from fedwear_common.errors import Refusal
 from fedwear_common.privacy.mechanism import Mechanism
 from fedwear_common.protocol.secure_aggregation.masks import Vector
+from fedwear_common.protocol.words import pack_words
 
 Masking = Callable[[Vector], Vector]
 
@@ -47,7 +48,7 @@ def clipped_sum(units: Units, mechanism: Mechanism) -> NDArray[np.int64]:
         total += np.concatenate([factors.astype(block.dtype) @ block for block in blocks])
         count += len(norms)
     # Only now: `units` may hold the backend's state until it is exhausted.
-    if mechanism.noise is None and not bounded:
+    if mechanism.noise is None and not (bounded and np.abs(total).max() <= mechanism.limit):
         raise Refusal("not_finite", "the result is not finite, or too large to add up")
     if count > 1 and not mechanism.by_segment:
         raise ValueError("a subject is one unit")
@@ -67,10 +68,10 @@ def release(
             `surplus_from`. Any other part has a seed that nobody keeps.
 
     Returns:
-        `mechanism.dimension` little-endian 64-bit words.
+        `mechanism.dimension` little-endian words of `mechanism.word_bytes` bytes.
     """
     integers = clipped_sum(units, mechanism)
     for part in mechanism.parts:
         integers += mechanism.draw(part, seeds.get(part.surplus_from))
     vector = integers.view(np.uint64)
-    return (mask(vector) if mask else vector).astype("<u8", copy=False).tobytes()
+    return pack_words(mask(vector) if mask else vector, mechanism.word_bytes)

@@ -18,6 +18,7 @@ from pydantic import Field
 from fedwear_common.privacy.events import Aggregation, Event
 from fedwear_common.privacy.randomness import RandomStream
 from fedwear_common.protocol.secure_aggregation.roster import quorum, threshold
+from fedwear_common.protocol.words import FULL_WORD, signed
 from fedwear_common.record import Record
 from fedwear_common.settings.schema import Clip, Fraction, Trust, Unit
 
@@ -67,6 +68,13 @@ class NoisePart(NamedTuple):
     surplus_from: int = 0
 
 
+class Resolution(NamedTuple):
+    """No value of a device's vector exceeds `limit`, and `step` is precise enough for it."""
+
+    limit: float
+    step: float
+
+
 def count_groups(segments: int, sample_rate: float, mean_size: int) -> int:
     """Returns the number of contrastive groups, which never depends on what was drawn."""
     return max(1, round(segments * sample_rate / mean_size))
@@ -83,6 +91,7 @@ class Mechanism:
         coupled: The loss ties a unit to others, so that segments are clipped in groups.
         minimum: The fewest contributors that the instruction allows, or 0 for the protocol's own.
         with_helper: The sum goes through the helper, and not through masks among peers.
+        resolution: What is known of a vector without noise, which can make its words shorter.
     """
 
     dimension: int
@@ -91,6 +100,7 @@ class Mechanism:
     coupled: bool = False
     minimum: int = 0
     with_helper: bool = False
+    resolution: Resolution | None = None
 
     def __post_init__(self) -> None:
         if self.minimum > self.cohort:
@@ -124,10 +134,22 @@ class Mechanism:
     @cached_property
     def grid(self) -> float:
         """The value that the integer 1 stands for."""
+        if self._narrow:
+            return self._narrow.step
         if not self.noise:
             return self.bound * 2.0 ** self.cohort.bit_length() / _ROOM
         finest = min(part.deviation for part in self.parts) / _FEWEST_STEPS
         return min(self.bound * _ROUNDING / sqrt(max(self.dimension, 1024)), finest)
+
+    @property
+    def limit(self) -> float:
+        """The largest size of one value of a unit's vector."""
+        return self._narrow.limit if self._narrow else self.bound
+
+    @property
+    def word_bytes(self) -> int:
+        """How many bytes of each value are sent. They hold any sum of honest devices."""
+        return ceil(self.reach).bit_length() // 8 + 1 if self._narrow else FULL_WORD
 
     @property
     def sensitivity(self) -> float:
@@ -210,14 +232,14 @@ class Mechanism:
         """No coordinate of an honest cohort's sum is further from zero, in grid steps."""
         units = MAX_SEGMENTS if self.by_segment else 1
         noise = sum(_REACH * part.deviation for part in self.parts)
-        return self.cohort * ((units * self.bound * 1.001 + noise) / self.grid + 2)
+        return self.cohort * ((units * self.limit * 1.001 + noise) / self.grid + 2)
 
     def decode(self, total: NDArray[np.uint64]) -> NDArray[np.float64]:
         """Returns the values that integers stand for, or raises ValueError if none can."""
-        signed = total.view(np.int64).astype(np.float64)
-        if len(total) != self.dimension or np.abs(signed).max(initial=0) > self.reach:
+        values = signed(total, self.word_bytes).astype(np.float64)
+        if len(total) != self.dimension or np.abs(values).max(initial=0) > self.reach:
             raise ValueError("the sum is outside the possible range")
-        return signed * self.grid
+        return values * self.grid
 
     def largest_norm(
         self, contributors: int, segments: Mapping[str, int], variance: float
@@ -263,6 +285,13 @@ class Mechanism:
             groups=self.groups(segments),
             drift=error**2 * self.dimension * self.honest,
         )
+
+    @property
+    def _narrow(self) -> Resolution | None:
+        """The resolution, if there is no noise and it saves at least a byte."""
+        own = self.resolution
+        saves = own and not self.noise and own.limit * max(self.cohort, 1) < own.step * 2.0**54
+        return own if saves else None
 
     @property
     def _shares_noise(self) -> bool:

@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 from fedwear_common.learning.spec import ModelSpec
 from fedwear_common.plugins import Group, installed
 from fedwear_common.privacy.mechanism import Mechanism, Noise
+from fedwear_common.protocol.resolution import resolution
 from fedwear_common.protocol.secure_aggregation.notes import Key
 from fedwear_common.protocol.secure_aggregation.roster import MIN_COHORT
 from fedwear_common.protocol.secure_aggregation.sealing import (
@@ -100,7 +101,10 @@ class Instruction(Record):
         """The clip, grid, noise and price that follow from it."""
         coupled = isinstance(self.task, Gradient) and self.task.loss.objective is not None
         size = self.helper.size if self.helper else len(self.cohort)
-        return Mechanism(self.dimension, size, self.noise, coupled, self.minimum, bool(self.helper))
+        known = resolution(self.task, self.spec.contract)
+        return Mechanism(
+            self.dimension, size, self.noise, coupled, self.minimum, bool(self.helper), known
+        )
 
     @property
     def segment_seconds(self) -> float:

@@ -4,8 +4,11 @@ from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
 
 from fedwear_common.errors import RefusalCode
+from fedwear_common.protocol.words import FULL_WORD, pack_words, unpack_words
 from fedwear_common.record import Record
 
 
@@ -39,7 +42,8 @@ class Response(Record):
     Attributes:
         notes: The keys, shares or sealed seed of each subject that did not refuse.
         refusals: A fixed code from each subject that did.
-        total: The sum, mod 2**64, of those contributors' little-endian uint64 vectors.
+        total: The sum of those contributors' vectors, as little-endian words.
+        word_bytes: The length of those words.
         individual: Each subject's own vector, where its policy shares its score.
         segments: The size of each subject's public grid, under the segment unit.
     """
@@ -47,8 +51,14 @@ class Response(Record):
     notes: dict[str, bytes] = {}
     refusals: dict[str, RefusalCode] = {}
     total: bytes = b""
+    word_bytes: int = Field(default=FULL_WORD, ge=1, le=FULL_WORD)
     individual: dict[str, bytes] = {}
     segments: dict[str, int] = {}
+
+    @property
+    def words(self) -> NDArray[np.uint64]:
+        """The total, of shape (dimension,). Only the low `word_bytes` of each value count."""
+        return unpack_words(self.total, self.word_bytes)
 
 
 Link = Callable[[Request], Iterable[Response]]
@@ -57,13 +67,15 @@ Link = Callable[[Request], Iterable[Response]]
 
 def combine(responses: Iterable[Response]) -> Response:
     """Joins the answers of distinct subjects. Memory stays at one vector."""
-    whole, total = Response(), None
+    whole, total, width = Response(), None, FULL_WORD
     for response in responses:
         whole.notes.update(response.notes)
         whole.refusals.update(response.refusals)
         whole.individual.update(response.individual)
         whole.segments.update(response.segments)
         if response.total:
-            vector = np.frombuffer(response.total, "<u8")
-            total = vector.copy() if total is None else np.add(total, vector, out=total)
-    return whole if total is None else whole.replace(total=total.tobytes())
+            vector, width = response.words, response.word_bytes
+            total = vector if total is None else np.add(total, vector, out=total)
+    return (
+        whole if total is None else whole.replace(total=pack_words(total, width), word_bytes=width)
+    )

@@ -164,7 +164,7 @@ class Federation:
     ) -> UnmaskedSum:
         def exchange(notes: Mapping[str, bytes], contributors: Collection[str]) -> ExchangeResult:
             response = inbox.exchange(self._link, notes, contributors)
-            return ExchangeResult(response.notes, np.frombuffer(response.total, "<u8"))
+            return ExchangeResult(response.notes, response.words)
 
         digest, fewest = hashlib.sha256(inbox.packed).digest(), instruction.mechanism.fewest
         return self._coordinator.collect(instruction.cohort, digest, exchange, upcoming, fewest)
@@ -181,7 +181,7 @@ class Federation:
         subjects = tuple(subject for subject in cohort if subject in response.notes)
         if len(subjects) < fewest:
             raise TooFewDevices(len(subjects), fewest)
-        return UnmaskedSum(np.frombuffer(response.total, "<u8"), subjects, {})
+        return UnmaskedSum(response.words, subjects, {})
 
 
 def _lost(reason: object, inbox: Inbox) -> RoundLost:

@@ -142,7 +142,7 @@ class HelperSum:
             return False
         if seeds:
             self._seeds |= seeds
-            self._total += np.frombuffer(response.total, "<u8")
+            self._total += response.words
         return True
 
     def save(self) -> bytes:

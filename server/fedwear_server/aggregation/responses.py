@@ -40,7 +40,8 @@ class Inbox:
 
     def __init__(self, instruction: Instruction, before_asking: BeforeAsking | None = None) -> None:
         self._before_asking = before_asking
-        self._size = 8 * instruction.dimension
+        self._word_bytes = instruction.mechanism.word_bytes
+        self._size = self._word_bytes * instruction.dimension
         self._individual = instruction.disclosure == "individual"
         self.packed = instruction.for_devices()
         self.asked: dict[str, None] = {}
@@ -89,6 +90,7 @@ class Inbox:
         singles = gave if self._individual else set()
         fits = (
             len(response.total) == (self._size if gave - singles else 0)
+            and (response.word_bytes == self._word_bytes or not response.total)
             and response.individual.keys() == singles
             and all(len(vector) == self._size for vector in response.individual.values())
             and all(s in gave and 0 <= n <= MAX_SEGMENTS for s, n in response.segments.items())
