@@ -26,6 +26,7 @@ from fedwear_server.study.split import Split, splits
 from fedwear_simulation.datasets.catalogue import open_dataset
 from fedwear_simulation.datasets.dataset import Dataset
 from fedwear_simulation.hosts.population import Population
+from fedwear_simulation.intermittent import IntermittentFederation
 from fedwear_simulation.recognition import recording_marks
 from fedwear_simulation.survey import fill_in, read_everyone
 
@@ -90,7 +91,9 @@ class Simulation(Run[DatasetSource]):
             if design.aggregation == "helper":
                 helper, key = local_helper(roster)
                 population = population.replace(helper_key=key)
-            return Federation(link_to(population), roster, helper)
+            if design.settings.federation.availability == "always":
+                return Federation(link_to(population), roster, helper)
+            return IntermittentFederation(link_to(population), roster, helper, design, folder)
 
         for preparation, subjects in _readings(study.design for study in self.studies).items():
             read_everyone(self.dataset, sorted(subjects, key=natural), preparation)

@@ -73,7 +73,7 @@ def test_the_helper_serves_its_one_server_alone(site, tmp_path):
 
 
 def test_with_nobody_absent_it_gives_the_model_of_peers(site, tmp_path):
-    short = ["pretrain.rounds=1", "finetune.rounds=0", "model.encoder=separable"]
+    short = ["pretrain.rounds=1", "model.features=rich", "model.encoder=separable"]
     site.host(*"1234")
     flags = "--test-subjects=5", "--seed=3", *(f"--set={each}" for each in short)
     assert "4 of 5 devices have the model" in succeed(*site.study("plain", *flags))

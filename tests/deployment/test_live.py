@@ -30,7 +30,7 @@ from fedwear_server.study.checkpoint import Checkpoint
 
 pytestmark = needs_nginx
 TRAIN, TEST = ("1", "2", "3"), ("4", "5", "6", "7")
-SHORT = ("pretrain.rounds=1", "finetune.rounds=1")
+SHORT = ("pretrain.rounds=1",)
 MARKER = "planted-7f3a9c"
 
 

@@ -237,6 +237,7 @@ class FederationSettings(Record):
     cohort: int | None = Field(default=None, ge=3, le=100_000)
     secure_sum: bool = True
     aggregation: Literal["peers", "helper"] | None = None
+    availability: Literal["always", "nightly", "daily", "weekly"] = "always"
 
 
 class PrivateTraining(Record):

@@ -56,6 +56,8 @@ class DeviceSource:
             why += f" Add {' and '.join(remedy for remedy, given in wanted.items() if not given)}."
             public_targets(settings, why)
             raise InputError(why)
+        if federation.availability != "always":
+            raise InputError("federation.availability is for `fedwear simulate`. Leave it out.")
         if data.label_fraction < 1 and settings.privacy.epsilon is None:
             raise InputError(
                 "Without --epsilon, real devices refuse --label-fraction, since a sum over a few "

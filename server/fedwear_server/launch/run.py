@@ -25,6 +25,7 @@ from fedwear_server.results.run_folder import (
     CONFIG_FILE,
     Config,
     Origin,
+    VirtualClock,
     check_unused,
     claimed,
     fold_folder,
@@ -128,12 +129,7 @@ class Run(Generic[Source]):
         """Runs each study from its checkpoint, and fills the run's folder."""
         with self._held():
             outcomes = [self._study(index, connect, progress) for index in range(len(self.studies))]
-            guarantee = self.studies[0].design.guarantee
-            results = Results.of(self.folder, self.config, outcomes, guarantee)
-            publish(results)
-            if len(outcomes) == 1:
-                finish_study(results, outcomes[0])
-            return results
+            return _report(self.folder, self.config, outcomes, self.studies[0].design)
 
     @contextmanager
     def _held(self) -> Iterator[None]:
@@ -162,9 +158,7 @@ class Run(Generic[Source]):
         outcome = study.run(federation, folder, progress, synthetic=config.origin.synthetic)
         TrainedModel(outcome.model, outcome.provenance, self._people(index, outcome)).save(folder)
         if count > 1:
-            results = Results.of(folder, config, [outcome], design.guarantee)
-            publish(results)
-            finish_study(results, outcome)
+            _report(folder, config, [outcome], design)
         return outcome
 
     def _people(self, index: int, outcome: Outcome) -> Participants:
@@ -190,6 +184,18 @@ class Run(Generic[Source]):
             earlier.save(own)
         # Last, since it marks the copy as whole.
         Config.read(Path(str(self.config.settings.initial.run))).write(kept)
+
+
+def _report(folder: Path, config: Config, outcomes: Sequence[Outcome], design: Design) -> Results:
+    """Writes the results of one study, or of all the folds together."""
+    results, count = Results.of(folder, config, outcomes, design.guarantee), len(outcomes)
+    clocks = (VirtualClock.read(study_folder(folder, index, count)) for index in range(count))
+    if days := max((clock.seconds / 86400 for clock in clocks if clock), default=None):
+        results = replace(results, metrics=results.metrics.replace(days=days))
+    publish(results)
+    if count == 1:
+        finish_study(results, outcomes[0])
+    return results
 
 
 def _initial_models(settings: Settings, studies: int) -> list[TrainedModel]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 import tomli_w
 from pydantic import Field
@@ -27,6 +27,7 @@ PARTICIPANTS_FILE = "participants.json"
 DEVICES_FOLDER = "devices"  # Of a private simulation: a ledger for each training subject.
 INITIAL_FOLDER = "from"  # A copy of the run that this one started from.
 SHARE_FOLDER = "share"  # The files that name no participant. All others are personal.
+_CLOCK_FILE = "clock.json"
 
 
 def versions() -> dict[str, str]:
@@ -71,12 +72,16 @@ class Config(Record):
 
 
 class Metrics(Record):
-    """`tasks` scores the test subjects. With `folds`, it pools them all."""
+    """`tasks` scores the test subjects. With `folds`, it pools them all.
+
+    `days` is how long a study would take under `federation.availability`: the longest fold's.
+    """
 
     format: Literal[1] = 1
     data: str
     synthetic: bool
     seconds: float
+    days: float | None = None
     folds: int | None = None
     tasks: Scores
     validation: Scores | None = None
@@ -84,6 +89,23 @@ class Metrics(Record):
 
     def write(self, folder: Path) -> None:
         write_atomically(folder / METRICS_FILE, self.model_dump_json(indent=2, exclude_none=True))
+
+
+class VirtualClock(Record):
+    """The time in a simulated study whose devices come and go, and when each may next return."""
+
+    seconds: float = Field(default=0, ge=0, le=1e12)
+    away_until: dict[str, Annotated[float, Field(ge=0, le=1e12)]] = {}
+
+    @classmethod
+    def read(cls, folder: Path) -> Self | None:
+        if not (path := folder / _CLOCK_FILE).exists():
+            return None
+        with reading(path, 64 * MIB, "Restore it from a copy, or start a new run."):
+            return cls.model_validate_json(path.read_bytes())
+
+    def write(self, folder: Path) -> None:
+        write_atomically(folder / _CLOCK_FILE, self.model_dump_json())
 
 
 def write_history(folder: Path, histories: Sequence[Sequence[Row]], *, synthetic: bool) -> None:
