@@ -327,7 +327,8 @@ def test_in_a_phones_browser_it_fits_asks_for_nothing_and_keeps_names_as_text(
 
 
 def test_the_longest_boards_page_prints_light_on_two_sheets(written, outcome, browser):
-    origins = {"declarations": (Declaration(people=19),), "public_sources": ("Set A", "Set B")}
+    origins = {"declarations": (Declaration(people=19),)}
+    origins["public_sources"] = [f"Set {n} ({'Its Author, ' * 6}2019)" for n in range(3)]
     folds = [outcome(test, cohorts=[NINETEEN], **origins) for test in (FIVE[:2], FIVE[2:])]
     results = written(*folds, settings=SEGMENT, train=NINETEEN, id="0a1b2c3d", started="2031-05-06")
     page = browser.new_page(color_scheme="dark")

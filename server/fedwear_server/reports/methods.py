@@ -104,7 +104,7 @@ def _split(results: Results, _: Methods) -> Iterator[str]:
         yield f"The model was trained on {people(len(first.train))}."
 
 
-def _model(results: Results, _: Methods) -> Iterator[str]:
+def _model(results: Results, written: Methods) -> Iterator[str]:
     spec, statement = results.spec, results.privacy
     model, inputs = spec.architecture, []
     if model.encoder != "none":
@@ -120,7 +120,8 @@ def _model(results: Results, _: Methods) -> Iterator[str]:
         f"{listed(inputs) or 'fixed features'}{heads}."
     )
     if statement.public_sources:
-        yield f"The encoder started from weights trained on {listed(statement.public_sources)}."
+        sources = written.cite(*statement.public_sources)
+        yield f"The encoder started from weights that were trained on public data {sources}."
     if results.config.settings.initial.run:
         whose = ", which we declared to be of other people" if statement.declarations else ""
         yield f"Training built on an earlier run{whose}."
@@ -129,6 +130,16 @@ def _model(results: Results, _: Methods) -> Iterator[str]:
 def _optimiser(own: Training) -> str:
     name = {"adam": "Adam", "sgd": "SGD"}[own.optimiser]
     return f"{name}, learning rate {own.learning_rate:g}, batch size {own.batch_size}"
+
+
+def _solvers(results: Results) -> list[str]:
+    """Names the closed forms in which a study without DP fitted its heads."""
+    discriminant = results.config.settings.linear.discriminant
+    names = {
+        "classification": "linear discriminant analysis" if discriminant else "ridge regression",
+        "regression": "ridge regression",
+    }
+    return list(dict.fromkeys(names[target.kind] for target in results.spec.contract.targets))
 
 
 def _training(results: Results, written: Methods) -> Iterator[str]:
@@ -160,7 +171,7 @@ def _training(results: Results, written: Methods) -> Iterator[str]:
         if private or settings.linear.method == "sgd":
             how = f"in {counted(count, 'round')} of {descent(settings.linear)}"
         else:
-            how = "by ridge regression on sums over the clients"
+            how = f"by {listed(_solvers(results))}, from sums over the clients"
         yield f"The heads were fitted {how}."
     if count := rounds["finetune"]:
         again = ", and the heads were then fitted again" if rounds["refit"] else ""

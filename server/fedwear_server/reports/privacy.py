@@ -59,9 +59,9 @@ def caveats(privacy: Statement) -> Iterator[str]:
     yield from dict.fromkeys(declaration.sentence for declaration in privacy.declarations)
     if privacy.public_sources:
         yield (
-            "The model started from an encoder that was trained, without noise, on public data: "
-            f"{listed(privacy.public_sources)}. No guarantee covers the people in that data, and "
-            "a score on it is not a score on unseen people."
+            "The model's starting weights were trained on public data: "
+            f"{listed(privacy.public_sources)}. The people in that data are neither protected nor "
+            "unseen."
         )
 
 

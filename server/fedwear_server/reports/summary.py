@@ -58,7 +58,8 @@ def _closing(results: Results) -> Iterator[RenderableType]:
     yield from map(line, privacy.headline(statement))
     if statement.guarantee and metrics.tasks:
         yield line("The scores above have no noise, and are outside that guarantee.")
-    yield from (line(text, "yellow") for text in privacy.caveats(statement))
+    style = "yellow" if statement.declarations else ""
+    yield from (line(text, style) for text in privacy.caveats(statement))
     yield from map(line, findings.pooled_scores(results))
     if metrics.synthetic:
         yield line(wording.SYNTHETIC, "yellow")

@@ -15,8 +15,8 @@ def shown_settings(config: Config) -> dict[str, str]:
     for role in ("test", "validation"):
         if named := getattr(settings.data, f"{role}_subjects"):
             values[f"data.{role}_subjects"] = f"{len(named)} by name"
-    if settings.initial.run:
-        values["initial.run"] = Path(settings.initial.run).name
+    for name in values.keys() & {"initial.run", "model.public_file"}:
+        values[name] = Path(str(values[name])).name
     return {
         name: _shown(value)
         for name, value in values.items()

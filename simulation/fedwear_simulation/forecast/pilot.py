@@ -25,7 +25,6 @@ from fedwear_simulation.simulation import Simulation
 MOST_PEOPLE = 100  # Time and memory grow with the people used, and more add little.
 _USUAL_FOLDS = 5
 _NO_SPLIT = {"data.folds": None, "data.test_subjects": (), "data.validation_subjects": ()}
-_NO_GRADIENTS = {"model.encoder": "none"}
 
 
 @dataclass(frozen=True)
@@ -77,7 +76,8 @@ class Pilot:
     def plain(self, *, gradients: bool) -> list[Outcome]:
         """Runs, for each fold, a study without noise. Copies would add nothing to it."""
         chosen = _without_privacy(self.chosen)
-        chosen = chosen if gradients else {**_NO_GRADIENTS, **chosen}
+        if not gradients:
+            chosen = {**chosen, "recipe": "quick", "pretrain.rounds": 0, "finetune.rounds": 0}
         return [self._study(chosen, fold, self.people - len(fold)) for fold in self.folds]
 
     @one_thread()
