@@ -20,6 +20,7 @@ from torch import nn
 from torch.nn import functional
 
 from fedwear_client.recordings.windows import UNLABELLED
+from fedwear_common.learning.components import MOTION_COMPONENTS
 from fedwear_common.learning.convolution import TimeConv
 from fedwear_common.learning.objectives.simclr import nt_xent
 from fedwear_common.learning.public import (
@@ -29,6 +30,7 @@ from fedwear_common.learning.public import (
     Whitening,
     blank_encoder,
 )
+from fedwear_common.signals.features import FixedFeatures
 from fedwear_common.signals.sensors import SENSORS, Preparation
 from fedwear_simulation.datasets.catalogue import open_dataset
 
@@ -45,7 +47,6 @@ SHARES = {
 RATE = 50
 CROPS = {32: 0.15, 64: 0.2, 128: 0.35, 192: 0.3}  # Samples, and how often.
 PAIRS, PACE, VIGOUR, NO_GYROSCOPE, TEMPERATURE = 96, 1.25, 1.4, 0.35, 0.15
-COMPONENTS = 128
 
 
 @dataclass
@@ -179,17 +180,33 @@ def train(sources, steps, rng):
 
 @torch.no_grad()
 def whitening(weights, sensors, sources, rng):
-    """Finds the principal components of the embeddings of public windows of 4 s."""
-    encoder, embeddings = blank_encoder(sensors, RATE).eval(), []
+    """Finds the principal components of the embedding and the features, on public windows."""
+    encoder, rows = blank_encoder(sensors, RATE).eval(), []
     encoder.load_state_dict(weights)
-    for source in sources:
-        for _ in range(round(20 * SHARES[source.name])):
-            centres = rng.integers(len(source.labels), size=100)
-            windows, _ = source.crops(centres, 4 * RATE, np.ones(len(centres)))
-            embeddings.append(encoder(scaled(windows[..., : 3 * len(sensors)])))
-    embeddings = torch.cat(embeddings).double()
-    variances, components = (each.flip(-1) for each in torch.linalg.eigh(embeddings.T.cov()))
-    return Whitening(embeddings.mean(0), components[:, :COMPONENTS], variances[:COMPONENTS].sqrt())
+    for source in (source for source in sources if not source.brief):
+        for length in [4 * RATE, 8 * RATE] * round(10 * SHARES[source.name]):
+            centres = rng.choice(np.flatnonzero(source.stop - source.first > length + 4), 100)
+            windows = source.crops(centres, length, np.ones(len(centres)))[0][
+                ..., : 3 * len(sensors)
+            ]
+            fixed = (FixedFeatures(sensors, RATE, length, which) for which in ("rich", "compact"))
+            rows.append([encoder(scaled(windows)), *(features(windows) for features in fixed)])
+    embedding, rich, compact = (torch.cat(part).double() for part in zip(*rows, strict=True))
+    inputs = torch.cat([embedding, rich], 1)
+    mean = inputs.mean(0)
+    # The compact features are combinations of the rich ones, so they only weight some directions.
+    groups = [
+        (embedding - embedding.mean(0)) / embedding.var(0).sum().sqrt(),
+        0.7 * (compact - compact.mean(0)) / compact.var(0).sum().sqrt(),
+        0.5 * (rich - rich.mean(0)) / (rich.std(0) + 0.05) / rich.shape[1] ** 0.5,
+    ]
+    weighted = torch.cat(groups, 1)
+    variances, axes = (
+        each.flip(-1)[..., :MOTION_COMPONENTS] for each in torch.linalg.eigh(weighted.T.cov())
+    )
+    centred = inputs - mean
+    gram = centred.T @ centred + 1e-7 * len(inputs) * torch.eye(len(mean))
+    return Whitening(mean, torch.linalg.solve(gram, centred.T @ weighted @ axes), variances.sqrt())
 
 
 def build(folder: Path, out: Path, without=(), steps=1600, seed=0):

@@ -44,7 +44,7 @@ def adapt(model: Model, prepared: Prepared, target: Classification) -> dict[str,
     known, chosen = list(members), np.concatenate(list(members.values()))
     *hidden, last = head.layers
     assert isinstance(last, nn.Linear)
-    inputs = nn.Sequential(head.scaling, *hidden)(examples.inputs(model, chosen))
+    inputs = nn.Sequential(*hidden)(head.reduced(examples.inputs(model, chosen)))
     logits, targets = last(inputs), examples.labels[chosen]
 
     # Aim for the margin that the head usually answers with: heads differ in scale.

@@ -128,11 +128,20 @@ def test_folds_displace_a_files_test_subjects(tmp_path):
     assert (data.folds, data.test_subjects) == (3, None)
 
 
-@pytest.mark.parametrize("recipe", RECIPES)
-def test_under_privacy_a_model_has_an_encoder_only_if_one_is_trained(recipe):
-    settings = resolve({"recipe": recipe, "privacy.epsilon": 8})
-    assert settings.model.encoder == RECIPES[recipe].get("model.encoder", "none")
-    assert bool(settings.privacy.shares.pretrain) == ("model.encoder" in RECIPES[recipe])
+@pytest.mark.parametrize(
+    ("chosen", "method", "encoder"),
+    [
+        ({}, "components", "invariant"),
+        ({"privacy.shares.finetune": 1}, "components", "invariant"),
+        ({"privacy.linear.clip": 1}, "sgd", "none"),
+        ({"model.features": "compact"}, "sgd", "none"),
+        ({"recipe": "paper"}, "sgd", "paper"),
+    ],
+)
+def test_under_privacy_an_encoder_is_public_or_trained(chosen, method, encoder):
+    settings = resolve({"privacy.epsilon": 8} | chosen)
+    assert (settings.privacy.linear.method, settings.model.encoder) == (method, encoder)
+    assert bool(settings.privacy.shares.pretrain) == ("recipe" in chosen)
 
 
 PRIVATE = {"privacy.epsilon": 8}

@@ -53,14 +53,17 @@ def recorded(windows, labels=None):
 
 
 @lru_cache
-def model(encoder="strided", rate=50):
+def model(encoder="strided", rate=50, components=False):
     activity = Classification(name="activity", window=ROWS, hop=ROWS, classes=CLASSES)
     fatigue = Regression(name="fatigue", window=ROWS, hop=ROWS, range=(0, 2))
     contract = Contract(
         sensors=("acc",), rate=rate, window=ROWS, hop=ROWS, targets=(activity, fatigue)
     )
     made = Model.initial(
-        ModelSpec(contract=contract, architecture=Architecture(encoder=encoder)), 0
+        ModelSpec(
+            contract=contract, architecture=Architecture(encoder=encoder), components=components
+        ),
+        0,
     )
     for weight in made.head_list.parameters():
         torch.nn.init.normal_(weight, std=0.02, generator=torch.Generator().manual_seed(0))
@@ -153,6 +156,11 @@ class Fleet:
 def simulate(out, settings=(), *, resume=False, through=host):
     small = {"data.source": "synthetic:4", "data.sensors": "acc", "data.tasks": "activity"}
     small |= {"data.test_subjects": "none", "data.window": 2, "privacy.linear.rounds": 3}
-    small |= {"privacy.epsilon": 2, "privacy.shares.pretrain": 0, "privacy.shares.finetune": 0}
+    small |= {
+        "privacy.epsilon": 2,
+        "privacy.insist": True,
+        "privacy.shares.pretrain": 0,
+        "privacy.shares.finetune": 0,
+    }
     plan = Simulation.plan(small | dict(settings), out, resume=resume)
     return plan.run(lambda population: LocalLink(through, population.pack()), Silent())

@@ -19,6 +19,7 @@ from fedwear_common.learning.objectives import OBJECTIVES
 from fedwear_common.learning.per_sample import per_sample_gradients
 from fedwear_common.protocol.tasks import (
     Gradient,
+    HeadStatistic,
     LossSpec,
     Moments,
     Score,
@@ -43,6 +44,10 @@ BY_SEGMENT = {
     "squares": Moments(of="inputs", target="activity", moment="square", counted=True),
     "centres": Moments(of="inputs", target="activity", moment="mean"),
     "scales": Moments(of="inputs", target="activity", moment="absolute"),
+    **{
+        f"head {of}": HeadStatistic(of=of, count_share=0.2)
+        for of in ("count", "centre", "scatter", "gradient")
+    },
     "pretrain": PRETRAIN,
     "linear": LINEAR,
     "finetune": FINETUNE,
@@ -52,6 +57,18 @@ BY_SUBJECT = BY_SEGMENT | {
     "fatigue": Gradient(loss=LossSpec(targets=("activity", "fatigue"), encoder=True)),
     "score": Score(target="activity"),
 }
+
+
+def asking_for(name, unit="subject"):
+    """The private heads are asked for all their targets at once, and a segment has only classes."""
+    if not name.startswith("head"):
+        return asking(BY_SUBJECT[name], unit)
+    spec = rig.model("invariant", components=True).spec
+    targets = spec.contract.targets[: 1 if unit == "segment" else 2]
+    model = Model.initial(spec.replace(contract=spec.contract.replace(targets=targets)), 0)
+    for weight in model.head_list.parameters():
+        torch.nn.init.normal_(weight, generator=torch.Generator().manual_seed(0))
+    return asking(BY_SUBJECT[name], unit, on=model)
 
 
 def holding(odd, label=1, count=COUNT, others=0):
@@ -88,7 +105,7 @@ def test_every_private_kind_of_task_is_tried():
 
 @pytest.mark.parametrize("task", BY_SUBJECT)
 def test_a_subject_moves_any_task_by_at_most_the_sensitivity(sent, task):
-    instruction = asking(BY_SUBJECT[task])
+    instruction = asking_for(task)
     nobody = sent(instruction, recorded(alike(0)))
     loads = [holding(odd, count=12) for odd in ODD]
     moves = [np.linalg.norm(sent(instruction, load) - nobody) for load in loads]
@@ -97,7 +114,7 @@ def test_a_subject_moves_any_task_by_at_most_the_sensitivity(sent, task):
 
 @pytest.mark.parametrize("task", BY_SEGMENT)
 def test_a_segment_moves_each_stage_by_at_most_the_sensitivity(sent, task):
-    instruction = asking(BY_SEGMENT[task], "segment")
+    instruction = asking_for(task, "segment")
     absent = sent(instruction, holding("flat"), absent=True)
     loads = [holding(odd) for odd in ODD] + [holding("outlier", label) for label in (-1, 0, 2)]
     assert 0.4 < max(np.linalg.norm(sent(instruction, load) - absent) for load in loads) <= 1
@@ -247,7 +264,7 @@ def test_each_sampled_segment_counts_once_however_it_is_batched(sent, monkeypatc
 )
 def test_the_work_done_is_the_same_whatever_is_labelled(sent, task, unit):
     """Otherwise the time taken would show whether the owner has a label that the server chose."""
-    instruction, work = asking(BY_SUBJECT[task], unit), []
+    instruction, work = asking_for(task, unit), []
     sent(instruction, holding("flat"))  # The first answer also tries the task on invented windows.
     for labels in [-1] * COUNT, [1] * 3 + [-1] * (COUNT - 3), [0] * COUNT:
         with FlopCounterMode(display=False) as counter:

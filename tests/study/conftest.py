@@ -34,6 +34,8 @@ def study(tmp_path_factory):
         changes = dict(changes)
         # A private study would not read the rounds and steps of FedAvg.
         base = {n: v for n, v in SMALL.items() if "privacy.epsilon" not in changes or "data" in n}
+        if changes.get("privacy.epsilon"):
+            base["privacy.insist"] = True
         chosen = {name: v for name, v in (base | changes).items() if v is not None}
         simulation = Simulation.plan(chosen, out or root / str(next(folders)), resume=resume)
         return simulation.run(lambda people: through(LocalLink(host, people.pack())), Silent())

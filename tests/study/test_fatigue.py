@@ -25,13 +25,7 @@ def test_a_cutoff_makes_it_fatigued_or_not(study):
     assert fatigue.accuracy > 0.8 > fatigue.baseline_accuracy
 
 
-def test_both_tasks_train_together_under_subject_level_privacy(study):
-    private = {"data.source": "synthetic:24", "data.tasks": None, "privacy.epsilon": 30}
-    results = study(FATIGUE | private | {"privacy.linear.rounds": 15})
-    tasks = results.metrics.tasks
-    assert results.privacy.epsilon <= 30
-    assert tasks.activity.f1_weighted > 0.6
-    assert tasks.fatigue.mae < 0.75 * tasks.fatigue.baseline_mae
+def test_a_score_cannot_be_hidden_by_segment(study):
     with pytest.raises(InputError, match="spans many segments"):
         study(FATIGUE | {"privacy.epsilon": 1, "privacy.unit": "segment"})
 

@@ -1,6 +1,7 @@
 """The length of the vector that a task gives for a model. The server and a device both need it."""
 
 from fedwear_common.learning.discriminant import HeldOut
+from fedwear_common.learning.head_statistics import statistic_size
 from fedwear_common.learning.model import Model
 from fedwear_common.protocol import tasks
 from fedwear_common.targets.kinds import Classification
@@ -36,6 +37,8 @@ def dimension(task: tasks.Task, model: Model) -> int:
         case tasks.Train() | tasks.Gradient():
             extras = tasks.TRAINING_EXTRAS if isinstance(task, tasks.Train) else 0
             return sum(weight.numel() for weight in model.trainable(task.loss)) + extras
+        case tasks.HeadStatistic():
+            return sum(1 + statistic_size(task, head) for head in model.heads.values())
         case tasks.Evaluate():
             own = model.spec.contract.target(task.target)
             return Confusion.size(own.outputs) if isinstance(own, Classification) else Errors.SIZE

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fedwear_common.learning.components import Components
 from fedwear_common.targets.kinds import Classification, Regression, Target
 
 
@@ -31,26 +32,41 @@ class Scaling(nn.Module):
 
 
 class _Head(nn.Module):
-    """Maps (windows, width) to (windows, outputs). Its inputs are the embedding, then features."""
+    """Maps (windows, width) to (windows, outputs). Its inputs are the embedding, then features.
 
-    def __init__(self, inputs: int, hidden: int, outputs: int) -> None:
+    If it has `components`, its layers take that many combinations of the inputs.
+    """
+
+    def __init__(self, inputs: int, hidden: int, outputs: int, components: int) -> None:
         super().__init__()
         self.width, self.outputs = inputs, outputs
         self.scaling = Scaling(torch.zeros(inputs), torch.ones(inputs), limit=20)
-        self.layers = perceptron([inputs, hidden, outputs] if hidden else [inputs, outputs])
+        self.components = Components(inputs, components) if components else None
+        first = components or inputs
+        self.layers = perceptron([first, hidden, outputs] if hidden else [first, outputs])
         for parameter in self.layers[-1].parameters():
             nn.init.zeros_(parameter)
 
+    def reduced(self, inputs: Tensor) -> Tensor:
+        """Returns what its layers take."""
+        scaled = self.scaling.forward(inputs)
+        return scaled if self.components is None else self.components.forward(scaled)
+
     def forward(self, inputs: Tensor) -> Tensor:
-        outputs: Tensor = self.layers(self.scaling(inputs))
+        outputs: Tensor = self.layers(self.reduced(inputs))
         return outputs
 
 
 class ClassificationHead(_Head):
     """Its outputs are logits. A label is the index of a class."""
 
-    def __init__(self, target: Classification, inputs: int, hidden: int) -> None:
-        super().__init__(inputs, hidden, target.outputs)
+    def __init__(self, target: Classification, inputs: int, hidden: int, components: int) -> None:
+        super().__init__(inputs, hidden, target.outputs, components)
+
+    def reduced(self, inputs: Tensor) -> Tensor:
+        """Gives components a length of 1, so that every window uses all of its clip."""
+        reduced = super().reduced(inputs)
+        return reduced if self.components is None else functional.normalize(reduced, dim=-1)
 
     def answer(self, inputs: Tensor) -> Tensor:
         """Returns class probabilities, (windows, classes)."""
@@ -70,8 +86,8 @@ class ClassificationHead(_Head):
 class RegressionHead(_Head):
     """Its output is a score that `scores` has scaled to between about -2 and 2."""
 
-    def __init__(self, target: Regression, inputs: int, hidden: int) -> None:
-        super().__init__(inputs, hidden, 1)
+    def __init__(self, target: Regression, inputs: int, hidden: int, components: int) -> None:
+        super().__init__(inputs, hidden, 1, components)
         self.limits = target.limits
         low, high = target.limits or (-2.0, 2.0)
         middle, scale = torch.tensor([(low + high) / 2]), torch.tensor([4 / (high - low)])
@@ -94,7 +110,7 @@ class RegressionHead(_Head):
 Head = ClassificationHead | RegressionHead
 
 
-def head_for(target: Target, inputs: int, hidden: int) -> Head:
+def head_for(target: Target, inputs: int, hidden: int, components: int) -> Head:
     if isinstance(target, Classification):
-        return ClassificationHead(target, inputs, hidden)
-    return RegressionHead(target, inputs, hidden)
+        return ClassificationHead(target, inputs, hidden, components)
+    return RegressionHead(target, inputs, hidden, components)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fedwear_common.learning.components import count_components
 from fedwear_common.learning.encoders import Encoder
 from fedwear_common.learning.familiarity import Familiarity
 from fedwear_common.learning.heads import (
@@ -60,7 +61,8 @@ class Model(nn.Module):
                 contract.sensors, contract.rate, target.window, self.feature_set(name), personal
             )
             inputs = self.width + len(self.fixed[name].columns)
-            self.heads[name] = head_for(target, inputs, hidden)
+            components = count_components(target, self.fixed[name].columns, self.width)
+            self.heads[name] = head_for(target, inputs, hidden, components * spec.components)
             if name in spec.familiar:
                 self.familiarity[name] = Familiarity(inputs, target.outputs)
         # A ModuleDict would refuse names such as "training", which are its own attributes.

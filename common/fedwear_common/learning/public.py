@@ -1,4 +1,4 @@
-"""The public starting encoder: its weights, their sources, and how to whiten its embedding."""
+"""The public starting encoder: its weights, their sources, and its principal components."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -23,21 +23,19 @@ _LARGEST_FILE = 64 * MIB
 
 @dataclass(frozen=True)
 class Whitening:
-    """The principal components of the embeddings of public windows, from the largest down.
+    """The principal components of public windows, from the largest down.
+
+    They are of a classifier's inputs from motion: the embedding, and then the `rich` features.
 
     Attributes:
         mean: (width,).
-        components: (width, components), with orthonormal columns.
+        components: (width, components).
         deviations: The standard deviation along each component, (components,).
     """
 
     mean: Tensor
     components: Tensor
     deviations: Tensor
-
-    def __call__(self, embeddings: Tensor) -> Tensor:
-        """Maps (windows, width) to (windows, components), of unit variance on public windows."""
-        return (embeddings - self.mean) @ self.components / self.deviations
 
 
 class _Header(Record):

@@ -81,12 +81,14 @@ class ModelSpec(Record):
 
     Attributes:
         hidden: The hidden width of each target's head. If it is empty, all are linear.
+        components: The heads learn on a few components of their inputs, as under DP.
         familiar: The classifications for which the model knows what its training data was like.
     """
 
     contract: Contract
     architecture: Architecture
     hidden: tuple[Width, ...] = ()
+    components: bool = False
     familiar: tuple[TargetName, ...] = Field(default=(), max_length=MAX_TARGETS)
 
     @model_validator(mode="before")

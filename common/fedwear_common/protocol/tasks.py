@@ -172,6 +172,23 @@ class Gradient(_Task):
         return unit == "subject" or _within_segments(contract, *self.loss.targets)
 
 
+class HeadStatistic(_Task):
+    """One release of the private heads, for every target at once (`learning/head_statistics.py`).
+
+    Attributes:
+        of: The count of units that have labels, or else the mean of the heads' components, their
+            second moments, or the gradient of the heads' weights.
+        count_share: The share of the squared length that carries that count beside the statistic.
+    """
+
+    kind: Literal["head"] = "head"
+    of: Literal["count", "centre", "scatter", "gradient"]
+    count_share: Momentum = 0.0
+
+    def is_private(self, unit: Unit, contract: Contract) -> bool:
+        return unit == "subject" or _within_segments(contract, *contract.tasks)
+
+
 class Evaluate(_Task):
     """The tallies of a model's answers for one target, as in `targets/tallies.py`."""
 
@@ -194,6 +211,15 @@ class Score(_Task):
 
 
 Task = Annotated[
-    Moments | LabelCounts | Gram | LeaveOut | CrossValidate | Train | Gradient | Evaluate | Score,
+    Moments
+    | LabelCounts
+    | Gram
+    | LeaveOut
+    | CrossValidate
+    | Train
+    | Gradient
+    | HeadStatistic
+    | Evaluate
+    | Score,
     Field(discriminator="kind"),
 ]

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from fedwear_common.errors import InputError
 from fedwear_common.settings.names import OF_TARGET, full_name
 from fedwear_common.settings.recipes import Layer
-from fedwear_common.settings.schema import INVARIANT_ENCODER, Settings, Training
+from fedwear_common.settings.schema import INVARIANT_ENCODER, PrivateTraining, Settings, Training
 
 _LOCAL_TRAINING = tuple(Training.model_fields)
+DP_SGD_KEYS = tuple(key for key in PrivateTraining.model_fields if key != "rounds")
 _VIEW_STRENGTHS = {
     "noise": ("noise",),
     "scaling": ("scaling",),
@@ -110,6 +111,9 @@ def _under_privacy(settings: Settings) -> Unread:
         if privacy.unit == "subject":
             names = (f"privacy.{stage}.sample_rate", f"privacy.{stage}.group")
             yield names, "only segments are sampled and grouped. Add --unit segment."
+    if privacy.linear.method == "components":
+        cause = "its heads choose their own steps. Set privacy.linear.method=sgd, or leave it out."
+        yield tuple(f"privacy.linear.{key}" for key in DP_SGD_KEYS), cause
     cause = "under DP no head is fitted twice. Use the privacy settings, or leave it out."
     yield ("linear.", "finetune.refit", "finetune.blend", "finetune.tasks"), cause
     if privacy.unit == "segment":

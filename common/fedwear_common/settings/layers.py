@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from fedwear_common.errors import InputError
-from fedwear_common.settings.applicability import why_unread
+from fedwear_common.settings.applicability import DP_SGD_KEYS, why_unread
 from fedwear_common.settings.names import (
     OF_TARGET,
     by_full_names,
@@ -20,6 +20,7 @@ from fedwear_common.settings.recipes import (
     FOR_OBJECTIVE,
     GENERAL_ENCODER,
     PRIVATE,
+    PRIVATE_COMPONENTS,
     RANDOM_START,
     RECIPES,
     Layer,
@@ -126,15 +127,38 @@ def resolve(chosen: Layer, beneath: Layer | None = None) -> Settings:
     said = _validate({k: v for k, v in given.items() if k.startswith(_DECIDING)}, chosen)
     layer: dict[str, object] = {}
     recipe, privacy = RECIPES[said.recipe], said.privacy
+    above = {**recipe, **FOR_OBJECTIVE.get(said.pretrain.objective, {})}
+    above |= by_full_names(beneath or {}) | given
     if privacy.epsilon:
         layer |= PRIVATE[privacy.unit]
+        trains = bool(privacy.shares.pretrain or privacy.shares.finetune)
         if "model.encoder" in recipe or said.pretrain.objective != "simclr":
-            layer["privacy.shares.pretrain"] = 0.5  # Its encoder is what was asked for.
-        elif not (privacy.shares.pretrain or privacy.shares.finetune):
-            layer["model.encoder"] = "none"  # An untrained encoder only adds inputs to be noised.
-    layer |= {**recipe, **FOR_OBJECTIVE.get(said.pretrain.objective, {})}
-    layer |= by_full_names(beneath or {}) | given
+            layer["privacy.shares.pretrain"], trains = 0.5, True  # Its encoder was asked for.
+        if _has_components(above):
+            layer |= {**PRIVATE_COMPONENTS, "model.personal": privacy.unit == "subject"}
+            if layer.get("privacy.shares.pretrain") or privacy.shares.pretrain:
+                layer["privacy.shares.statistics"] = 0.1  # The count cannot wait for the heads.
+            if said.recipe == "quick":
+                layer["privacy.linear.rounds"] = 3
+        else:
+            layer["privacy.linear.method"] = "sgd"
+            if not (trains or above.get("model.start") or above.get("model.features") == "none"):
+                layer["model.encoder"] = "none"  # An untrained one only adds inputs to be noised.
+    layer |= above
     return _validate(dotted(Settings().model_dump()) | _for_encoder(layer) | layer, chosen)
+
+
+def _has_components(layer: Layer) -> bool:
+    """Says whether a private study's heads can learn on the public components, and are to."""
+    if method := layer.get("privacy.linear.method"):
+        return method == "components"
+    model = dotted(ModelSettings().model_dump(), "model.") | _for_encoder(layer) | dict(layer)
+    return (
+        (model["model.encoder"], model["model.start"]) == (INVARIANT_ENCODER, "public")
+        and layer.get("model.features", "rich") == "rich"
+        and layer.get("privacy.shares.linear") != 0
+        and not any(f"privacy.linear.{key}" in layer for key in DP_SGD_KEYS)
+    )
 
 
 def _for_encoder(layer: Layer) -> dict[str, object]:

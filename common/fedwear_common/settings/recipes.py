@@ -104,12 +104,21 @@ FOR_OBJECTIVE: dict[str, Layer] = {
     "transformations": {"pretrain.views.apply": PAPER_VIEWS, "model.inputs": "raw"},
 }
 
+# Under DP, the heads on the public encoder. The first release carries the statistics.
+PRIVATE_COMPONENTS: Layer = {
+    "model.features": "rich",
+    "privacy.linear.method": "components",
+    "privacy.linear.rounds": 8,
+    "privacy.shares.statistics": 0,
+}
+
 # A rate applies to the mean gradient over the clip. The subject unit's small clips make every
 # subject's gradient the same length, so no budget is wasted on a bound that nobody reaches.
 PRIVATE: dict[Unit, Layer] = {
     "subject": {
         "model.features": "compact",
         "model.personal": False,
+        "privacy.linear.rounds": 30,
         "privacy.linear.clip": 0.05,
         "privacy.linear.learning_rate": 0.18,
         "privacy.pretrain.clip": 0.05,

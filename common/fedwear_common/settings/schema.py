@@ -257,6 +257,17 @@ class PrivatePretraining(PrivateTraining):
     group: int = Field(default=8, ge=2, le=1024)
 
 
+class PrivateHeads(PrivateTraining):
+    """How linear heads are fitted under DP.
+
+    With `components`, they learn on public components of their inputs in `rounds` releases between
+    them, and the other settings do not apply. With `sgd`, each takes `rounds` steps of DP-SGD.
+    """
+
+    method: Literal["components", "sgd"] = "components"
+    rounds: Rounds = 8
+
+
 class Shares(Record):
     """How the budget is divided, in proportion. A stage with no share is skipped."""
 
@@ -267,14 +278,23 @@ class Shares(Record):
 
 
 class Privacy(Record):
+    """A study's differential privacy, which it has only if `epsilon` is set.
+
+    Attributes:
+        insist: The study runs even if public numbers show that its model will be mostly noise.
+        count_first: A share for statistics starts with a count of the usable devices.
+    """
+
     epsilon: float | None = Field(default=None, ge=0.05, le=100)
     delta: float = Field(default=1e-5, ge=1e-10, le=0.01)
     unit: Unit = "subject"
     trust: Trust = "distributed"
     colluders: int = Field(default=1, ge=0)
+    insist: bool = False
+    count_first: bool = True
     shares: Shares = Shares()
     pretrain: PrivatePretraining = PrivatePretraining()
-    linear: PrivateTraining = PrivateTraining()
+    linear: PrivateHeads = PrivateHeads()
     finetune: PrivateTraining = PrivateTraining()
 
 

@@ -45,4 +45,8 @@ def _from_format_1(layer: dict[str, object]) -> dict[str, object]:
     skipped = any(name in sensors for name in ("ppg", "eda", "temp"))
     if layer.get("model.features") == "compact" and skipped and ACTIVITY in tasks:
         layer["model.features"] = "motion"
+    if "privacy.epsilon" in layer:
+        layer |= {"privacy.linear.method": "sgd", "privacy.count_first": False}
+    else:
+        layer = {name: value for name, value in layer.items() if not name.startswith("privacy.")}
     return layer | _FORMAT_1_VALUES

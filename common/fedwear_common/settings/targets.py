@@ -49,7 +49,10 @@ def with_targets(settings: Settings, targets: dict[str, TargetSettings]) -> Sett
         else own
         for name in sorted(names, key=target_order)
     }
-    model = _for_sensors(settings.model, settings.data.sensors or ())
+    model, privacy = _for_sensors(settings.model, settings.data.sensors or ()), settings.privacy
+    frozen = privacy.epsilon and not (privacy.shares.pretrain or privacy.shares.finetune)
+    if frozen and model.encoder != settings.model.encoder:
+        model = model.replace(encoder="none")  # An untrained one only adds inputs to be noised.
     return settings.replace(data=settings.data.replace(tasks=names), targets=complete, model=model)
 
 

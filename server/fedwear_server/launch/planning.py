@@ -18,7 +18,14 @@ from fedwear_server.results.run_folder import (
 )
 from fedwear_server.study.checkpoint import Checkpoint
 
-_INHERITED = ("data.rate", "model.encoder", "model.inputs", "model.scaling")
+_INHERITED = (
+    "data.rate",
+    "model.encoder",
+    "model.start",
+    "model.public_file",
+    "model.inputs",
+    "model.scaling",
+)
 _NO_PRETRAINING = {"pretrain.rounds": 0, "privacy.shares.pretrain": 0}
 _SPLIT = ("data.test_subjects", "data.folds", "data.validation_subjects")
 
@@ -66,7 +73,7 @@ def _settings(chosen: Layer) -> Settings:
     before = dotted(Config.read(Path(str(earlier))).settings.model_dump())
     names, said = list(_INHERITED), resolve(chosen)
     if distils := said.pretrain.objective == "distil":
-        names.remove("model.encoder")
+        names = [name for name in names if name not in ("model.encoder", "model.start")]
     if not said.initial.public:
         names.append("data.source")
         if not chosen.keys() & _SPLIT:

@@ -127,6 +127,8 @@ class Run(Generic[Source]):
     @one_thread()
     def execute(self, connect: Connect, progress: Progress) -> Results:
         """Runs each study from its checkpoint, and fills the run's folder."""
+        for study in () if self.resume else self.studies:
+            study.check_prospects()
         with self._held():
             outcomes = [self._study(index, connect, progress) for index in range(len(self.studies))]
             return _report(self.folder, self.config, outcomes, self.studies[0].design)

@@ -25,7 +25,8 @@ def _noise(design: Design, stage: str, multiplier: float, steps: int) -> Noise:
         colluders=privacy.colluders,
         planned_steps=steps,
     )
-    if stage == "statistics" or privacy.unit == "subject":
+    whole = stage == "statistics" or (stage == "linear" and design.spec.components)
+    if whole or privacy.unit == "subject":
         return noise
     training = getattr(privacy, stage)
     return noise.replace(sample_rate=training.sample_rate, group=privacy.pretrain.group)

@@ -20,12 +20,18 @@ _LARGEST_FILE = 2048 * MIB
 
 
 class Cursor(Record):
-    """The next round of the current step, and what its optimiser remembers."""
+    """The next round of the current step, and what its optimiser remembers.
+
+    `usable` has each target's count of usable units, the expected count and the count's noise, from
+    `counted` releases.
+    """
 
     round: int = 0
     velocity: bytes = b""
     tail: bytes = b""
     tail_rounds: int = 0
+    usable: tuple[tuple[float, float, float], ...] = ()
+    counted: int = 0
     best: bytes = b""
     best_score: float | None = None
 

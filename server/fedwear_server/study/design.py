@@ -11,7 +11,7 @@ from fedwear_common.errors import InputError
 from fedwear_common.learning.encoders import ENCODERS, BuiltIn
 from fedwear_common.learning.model import Model
 from fedwear_common.learning.model_file import Provenance
-from fedwear_common.learning.public import PublicEncoder, public_encoder
+from fedwear_common.learning.public import MOTION_SENSORS, PublicEncoder, Whitening, public_encoder
 from fedwear_common.learning.spec import Contract, ModelSpec
 from fedwear_common.learning.trial import check_sensors_count
 from fedwear_common.privacy.accounting import Guarantee
@@ -82,7 +82,8 @@ class Design:
             raise InputError(f"The encoder needs the sensor {absent[0]}. Add it to --sensors.")
         own = tuple(name for name in SENSORS if name in (architecture.sensors or data.sensors))
         architecture = architecture.replace(sensors=None if own == data.sensors else own)
-        return ModelSpec(contract=contract, architecture=architecture)
+        components = self.private and self.settings.privacy.linear.method == "components"
+        return ModelSpec(contract=contract, architecture=architecture, components=components)
 
     def with_hidden(self, targets: Collection[str]) -> ModelSpec:
         """Returns the spec in which these targets' heads have the hidden layer of the settings."""
@@ -119,6 +120,13 @@ class Design:
         if self.initial:
             return self.initial[1].public_sources
         return self.public_start.sources if self.public_start else ()
+
+    @property
+    def public_components(self) -> Whitening | None:
+        """The components that private heads learn on, or None if the model has no encoder."""
+        if self.settings.model.encoder == "none":
+            return None
+        return public_encoder(self.settings.model.public_file).whitening[self.spec.encoder_sensors]
 
     def first_model(self) -> Model:
         model = Model.initial(self.spec, self.settings.seed)
@@ -197,6 +205,8 @@ class Design:
 
     def _check_privacy(self) -> None:
         privacy, contract = self.settings.privacy, self.spec.contract
+        if self.spec.components:
+            self._check_components()
         if self.by_segment and self.settings.model.personal:
             raise InputError(
                 "model.personal ties a person's segments together through their baseline, so the "
@@ -214,3 +224,19 @@ class Design:
                 f"Too few subjects: a cohort of {smallest} cannot hide its noise from "
                 f"{privacy.colluders} colluders. Add subjects, or use --trust local."
             )
+
+    def _check_components(self) -> None:
+        model, shares, contract = (
+            self.settings.model,
+            self.settings.privacy.shares,
+            self.spec.contract,
+        )
+        moving = set(contract.sensors).intersection(MOTION_SENSORS)
+        public = model.starts_public and set(self.spec.encoder_sensors) == moving
+        cause, kinds = None, {target.kind for target in contract.targets}
+        if not (public or model.encoder == "none") or model.features != "rich":
+            cause = "need the public encoder on all the motion sensors, and the rich features"
+        elif (shares.pretrain or shares.finetune) and kinds == {"regression"}:
+            cause = "of a regression leave out the encoder, so training it would buy nothing"
+        if cause:
+            raise InputError(f"The public components {cause}. Add --set privacy.linear.method=sgd.")

@@ -42,7 +42,7 @@ class Rounds:
         progress: Progress,
     ) -> None:
         self.design, self.settings, self.progress = design, design.settings, progress
-        self.federation, self._folder, self._noises = federation, folder, noises
+        self.federation, self._folder, self.noises = federation, folder, noises
         self.state = Checkpoint.load(folder) or Checkpoint(model=design.first_model().snapshot())
         self.model = Model.restore(self.state.model)
         self._started, self._losses = time.monotonic() - self.state.seconds, 0
@@ -182,7 +182,7 @@ class Rounds:
         noise = None
         if self.design.private:
             assert clip is not None, "every private release has a clip"
-            noise = self._noises[stage].replace(clip=clip)
+            noise = self.noises[stage].replace(clip=clip)
         fraction = self.settings.data.label_fraction
         return Instruction(
             stage=stage,

@@ -10,6 +10,7 @@ from fedwear_common.privacy.events import Event
 from fedwear_common.targets.tallies import Tallies
 from fedwear_server.aggregation.federation import Federation
 from fedwear_server.privacy.budget import noises, plan_budget
+from fedwear_server.privacy.prospects import check_prospects
 from fedwear_server.privacy.provenance import provenance
 from fedwear_server.study.checkpoint import Checkpoint
 from fedwear_server.study.design import Design
@@ -21,8 +22,10 @@ from fedwear_server.study.stages.finetuning import finetuning_steps
 from fedwear_server.study.stages.heads import head_steps, label_steps
 from fedwear_server.study.stages.pooling import pool_scores
 from fedwear_server.study.stages.pretraining import pretraining_steps
+from fedwear_server.study.stages.private_heads import private_head_steps
 from fedwear_server.study.stages.statistics import channel_steps
 from fedwear_server.study.stages.step import Step
+from fedwear_server.study.stages.usable import usable_steps
 
 
 @dataclass(frozen=True)
@@ -40,11 +43,14 @@ class Outcome:
 
 
 def plan(design: Design) -> list[Step]:
+    """Lists a study's steps: statistics, pretraining, heads and fine-tuning."""
+    heads = (step for task in design.spec.contract.tasks for step in head_steps(design, task))
     steps = [
+        *usable_steps(design),
         *channel_steps(design),
         *pretraining_steps(design),
         *label_steps(design),
-        *(step for task in design.spec.contract.tasks for step in head_steps(design, task)),
+        *(private_head_steps(design) if design.spec.components else heads),
         *finetuning_steps(design),
     ]
     return [step for step in steps if step.rounds]
@@ -56,6 +62,10 @@ class Study:
     def __init__(self, design: Design) -> None:
         self.design, self._steps = design, plan(design)
         self.budget = plan_budget(design, self._steps)
+
+    def check_prospects(self) -> None:
+        """Raises InputError if public numbers show that the budget would be spent for nothing."""
+        check_prospects(self.design, self.budget)
 
     @property
     def phases(self) -> list[Phase]:

@@ -7,7 +7,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from fedwear_client.backends.pytorch import evaluation, gradients, statistics, training
+from fedwear_client.backends.pytorch import (
+    evaluation,
+    gradients,
+    private_heads,
+    statistics,
+    training,
+)
 from fedwear_client.backends.pytorch.context import Blocks, TaskContext
 from fedwear_client.backends.pytorch.local_data import LocalData, seeded
 from fedwear_client.core.backend import Load, Units
@@ -27,6 +33,7 @@ _TASKS: dict[str, Callable[[Any, TaskContext], Blocks]] = {
     "cross_validate": statistics.cross_validate,
     "train": training.train,
     "gradient": gradients.gradient,
+    "head": private_heads.head_statistic,
     "evaluate": evaluation.evaluate,
     "score": evaluation.score,
 }

@@ -25,6 +25,7 @@ def reshape(spec: ModelSpec, rounds: Rounds) -> None:
             parts += (
                 ["scaling", "layers"] if len(head.layers) == len(before.layers) else ["scaling"]
             )
+        parts += ["components"] if head.components else []
         new.adopt(old, [f"head_list.{index}.{part}" for part in parts])
     for target in new.familiarity.keys() & old.familiarity.keys():
         new.familiarity[target].load_state_dict(old.familiarity[target].state_dict())

@@ -115,7 +115,7 @@ def _sizes(rounds: Rounds, target: str) -> Tensor:
 def _assume_sizes(target: str, rounds: Rounds) -> None:
     compact = rounds.model.feature_set(target) in ("compact", "motion")
     usual = torch.full_like(sizes := _sizes(rounds, target), 0.15 if compact else 0.4)
-    usual[: rounds.model.width] = 2
+    usual[: rounds.model.width] = 0.5 if rounds.settings.model.starts_public else 2
     rounds.model.heads[target].scaling.scale.copy_(sizes / usual)
 
 
