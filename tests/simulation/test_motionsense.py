@@ -92,7 +92,7 @@ def test_segments_keep_their_labels_when_short_trials_yield_none(folder):
     assert prepared.labels["activity"].value.tolist() == [0, 2, 5, 5]
     whole = dataset.load("1", ACC).signal
     np.testing.assert_allclose(prepared.signal, whole[np.r_[:250, 390:640, 840:1340]], atol=1e-6)
-    assert dataset.load("1", ACC.replace(segment=500)).activity.value.tolist() == [5]
+    assert dataset.load("1", ACC.replace(segment=500)).labels["activity"].value.tolist() == [5]
     assert dataset.load("1", ACC.replace(segment=600)).signal.shape == (0, 3)
 
 

@@ -26,19 +26,15 @@ def clipped_times(sensor: SensorName, stream: Spooled, scale: float) -> tuple[fl
     Args:
         scale: What turns the stream's values into the sensor's own unit.
     """
-    peak, ranges = max(peak for _, _, peak in stream.peaks), _RANGES[SENSORS[sensor].features]
+    peak, ranges = max(stream.peaks), _RANGES[SENSORS[sensor].features]
     limit = float(ranges[np.argmin(np.abs(ranges - peak * scale))])
     # Calibration moves the end of each axis's range by a few percent.
     if not 0.96 * limit < peak * scale < 1.06 * limit:
         return limit, np.empty(0)
-    times, values = [], []
-    for first, stop, own in stream.peaks:
-        if own > 0.94 * peak:
-            at, block = stream.between(first, stop)
-            rows, axes = np.nonzero(np.abs(block) > 0.94 * peak)
-            times.append(at[rows])
-            values.append(np.stack([2 * axes + (block[rows, axes] < 0), np.abs(block[rows, axes])]))
-    when, (ends, sizes), found = np.concatenate(times), np.hstack(values), [np.empty(0)]
+    least, found = 0.94 * peak, [np.empty(0)]
+    near = (stream.beyond(block, least) for block, own in enumerate(stream.peaks) if own > least)
+    when, axes, values = (np.concatenate(parts) for parts in zip(*near, strict=True))
+    ends, sizes = 2 * axes + (values < 0), np.abs(values)
     for end in np.unique(ends):
         piled = when[(ends == end) & (sizes == sizes[ends == end].max())]
         found += [piled] if len(piled) >= _LEAST_CLIPPED else []

@@ -37,9 +37,7 @@ class PacedStream(Spooled):
         channels = np.ascontiguousarray(values.T)
         self._file.write(channels.data)
         self._timed.append((rows.astype(float) + self.rows, times))
-        self.note_peak(times[0], np.inf, channels)
-        if len(self.peaks) > 1:
-            self.peaks[-2] = (self.peaks[-2][0], times[0], self.peaks[-2][2])
+        self.note_peak(channels)
         self.rows += len(values)
         self._edges.append(self.rows)
 
@@ -79,6 +77,14 @@ class PacedStream(Spooled):
         inside = slice(*np.searchsorted(own, (low, high)))
         return own[inside], self._read(first, stop).T[inside]
 
+    def beyond(self, block: int, size: float) -> tuple[Floats, NDArray[np.intp], Values]:
+        first, stop = self._edges[block : block + 2]
+        values = self._read(first, stop)
+        channels, rows = np.divmod(np.flatnonzero(np.abs(values) > size), stop - first)
+        known = slice(*np.searchsorted(self._knots[0], (first, stop)) + np.array([0, 1]))
+        times = np.interp(first + rows, self._knots[0][known], self._knots[1][known])
+        return times, channels, values[channels, rows]
+
     def interpolate(self, origin: float, asked: Floats) -> Values:
         """(width, times) at ascending times after `origin`, which lie in one gap-free run."""
         runs = self.coverage
@@ -88,15 +94,19 @@ class PacedStream(Spooled):
         inside = (times >= runs.first[run] - 1) & (times <= runs.last[run] + 1)
         rows, times = rows[inside], times[inside] - origin
         first, last = np.interp(asked[[0, -1]], times, rows).astype(int)
-        places = np.interp(asked, times, rows - first)
+        # This is np.interp, without its search for each time. Beyond the ends, the pace is zero.
+        counts = np.diff(np.searchsorted(asked, times), prepend=0, append=len(asked))
+        pace = np.r_[0, np.diff(rows) / np.diff(times), 0]
+        places = pace.repeat(counts) * asked
+        places += (np.r_[rows[0], rows] - first - pace * np.r_[0, times]).repeat(counts)
         before = places.astype(np.intp)
         share = (places - before).astype(np.float32)
         values = self._read(first, min(last + 2, self.rows))
-        found: Values = values.take(before, axis=1, mode="clip")
-        rise = values[:, 1:].take(before, axis=1, mode="clip") if values.shape[1] > 1 else found * 1
-        rise -= found
-        rise *= share
-        found += rise
+        found = np.empty((self.width, len(asked)), np.float32)
+        for own, into in zip(values, found, strict=True):
+            np.diff(own, append=own[-1]).take(before, mode="clip", out=into)
+            into *= share
+            into += own.take(before, mode="clip")
         return found
 
     def _nearby(self, low: float, high: float) -> tuple[Floats, Floats]:

@@ -124,19 +124,23 @@ class Spooled(Series):
 
     Attributes:
         unordered: How often the file stepped back in time.
-        peaks: For each block that was added, its start and end and the largest size of a value.
+        peaks: For each block that was added, the largest size of a value.
     """
 
     def __init__(self, width: int) -> None:
         self.width, self.rows, self.unordered = width, 0, 0
-        self.peaks: list[tuple[float, float, float]] = []
+        self.peaks: list[float] = []
 
     @abstractmethod
     def doubles_back(self, *, allow_copies: bool) -> bool:
         """Whether the clock restarts over time already recorded, so that sorting would mix."""
 
-    def note_peak(self, start: float, end: float, values: Values) -> None:
-        self.peaks.append((start, end, float(max(values.max(), -values.min()))))
+    @abstractmethod
+    def beyond(self, block: int, size: float) -> tuple[Floats, NDArray[np.intp], Values]:
+        """The time, channel and value of everything in one block that is larger than `size`."""
+
+    def note_peak(self, values: Values) -> None:
+        self.peaks.append(float(max(values.max(), -values.min())))
 
     @cached_property
     def excerpt(self) -> tuple[Floats, Values]:
@@ -185,7 +189,7 @@ class SortedStream(Spooled):
         self._times.write(np.ascontiguousarray(times).data)
         self._values.write(np.ascontiguousarray(values).data)
         self._batches.append(_Batch(self.rows, len(times), times[::_STRIDE].copy(), times[-1]))
-        self.note_peak(times[0], times[-1] + 1, values)
+        self.note_peak(values)
         self.rows += len(times)
 
     def between(self, low: float, high: float, *, values: bool = True) -> tuple[Floats, Values]:
@@ -197,6 +201,11 @@ class SortedStream(Spooled):
             order = np.argsort(times, kind="stable")
             return times[order], found[order]
         return times, found
+
+    def beyond(self, block: int, size: float) -> tuple[Floats, NDArray[np.intp], Values]:
+        times, values = self._read(self._batches[block], -np.inf, np.inf, self.width)
+        rows, channels = np.divmod(np.flatnonzero(np.abs(values) > size), self.width)
+        return times[rows], channels, values[rows, channels]
 
     def stands_still(self) -> bool:
         """Whether too many rows share a time. They could only be read all at once."""

@@ -3,7 +3,9 @@ import pandas as pd
 import pytest
 
 from fedwear_client.recordings.single import prepare_recording
+from fedwear_common.signals.reading_options import ReadingOptions
 from fedwear_common.signals.sensors import Preparation
+from fedwear_simulation.datasets.folder import Folder
 
 
 @pytest.fixture(scope="session")
@@ -24,12 +26,29 @@ def walk():
 def read(tmp_path_factory):
     """Prepares a frame, a text, or a dict of those as an export folder."""
 
-    def prepare(content, sensors=("acc",), *, name="recording.csv", **settings):
+    def prepare(content, sensors=("acc",), *, name="recording.csv", options=(), **settings):
         folder = tmp_path_factory.mktemp("recording")
-        for file, held in (content if isinstance(content, dict) else {name: content}).items():
-            text = held.to_csv(index=False) if isinstance(held, pd.DataFrame) else held
-            (folder / file).write_bytes(text.encode() if isinstance(text, str) else text)
+        save(folder, content if isinstance(content, dict) else {name: content})
         path = folder if isinstance(content, dict) else folder / name
-        return prepare_recording(path, Preparation(sensors=sensors, **{"rate": 50} | settings))
+        preparation = Preparation(sensors=sensors, **{"rate": 50} | settings)
+        return prepare_recording(path, preparation, ReadingOptions(**dict(options)))
 
     return prepare
+
+
+@pytest.fixture
+def study(tmp_path):
+    """Writes frames and texts by their paths, and opens the folder with these reading options."""
+
+    def make(files, **options):
+        save(tmp_path / "study", files)
+        return Folder(tmp_path / "study", ReadingOptions(**options))
+
+    return make
+
+
+def save(folder, files):
+    for name, held in files.items():
+        text = held.to_csv(index=False) if isinstance(held, pd.DataFrame) else held
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(text.encode() if isinstance(text, str) else text)
