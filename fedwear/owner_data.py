@@ -14,7 +14,7 @@ from fedwear_client.recordings.survey import lowest_rates
 from fedwear_common.errors import InputError
 from fedwear_common.settings.targets import USUAL_RATE
 from fedwear_common.signals.reading_options import NO_OPTIONS, ReadingOptions
-from fedwear_common.signals.sensors import SENSORS, Preparation, SensorName
+from fedwear_common.signals.sensors import Preparation, SensorName, lowest_motion_rates
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class OwnerData:
         if not self.synthetic:
             sensors = tuple(self.rates())
             # How fast motion has to be sampled is for each study to say.
-            lowest = tuple((sensor, 0.0) for sensor in sensors if SENSORS[sensor].is_motion)
+            lowest = lowest_motion_rates(sensors, 0)
             self.load(Preparation(sensors=sensors, rate=USUAL_RATE, lowest_rates=lowest))
 
     @classmethod

@@ -22,7 +22,7 @@ from fedwear_common.settings.targets import (
     stated_kind,
     with_targets,
 )
-from fedwear_common.signals.sensors import SENSORS, Preparation, SensorName
+from fedwear_common.signals.sensors import SENSORS, Preparation, SensorName, lowest_motion_rates
 from fedwear_common.stored import cause
 from fedwear_common.targets.kinds import MAX_CLASSES, Kind, TargetName
 from fedwear_simulation.datasets.dataset import Dataset
@@ -44,10 +44,13 @@ def fill_in(settings: Settings, dataset: Dataset, train: Sequence[str]) -> Setti
     data, usual, rates = settings.data, dataset.protocols, dataset.layout(train).rates
     needed = settings.model.sensors or ()
     sensors = _sensors(data.sensors or (*(usual.sensors or rates), *needed), rates, dataset)
+    motion = [rates[name] for name in sensors if SENSORS[name].is_motion]
+    rate = data.rate or _rate(motion)
     data = data.replace(
         source=dataset.location,
         sensors=sensors,
-        rate=data.rate or _rate([rates[name] for name in sensors if SENSORS[name].is_motion]),
+        rate=rate,
+        lowest_rate=data.lowest_rate or _lowest_rate(rate, motion),
         window=data.window or usual.window_seconds,
     )
     supplied = usual.targets
@@ -75,6 +78,14 @@ def _rate(recorded: Sequence[float]) -> float:
     return next(common, max(10, round(slowest)))
 
 
+def _lowest_rate(rate: float, recorded: Sequence[float]) -> float | None:
+    """Returns the slowest motion that a model will be right on: a little under what it has seen."""
+    if not recorded:
+        return None
+    sufficient = max(sensor.sufficient_rate for sensor in SENSORS.values() if sensor.is_motion)
+    return min(sufficient, max(0.75 * min(rate, *recorded), rate / 2))
+
+
 def _sensors(
     named: Sequence[SensorName], present: Mapping[SensorName, float], dataset: Dataset
 ) -> tuple[SensorName, ...]:
@@ -93,7 +104,10 @@ def _from_labels(settings: Settings, dataset: Dataset, train: Sequence[str]) -> 
     def read(kinds: Mapping[str, Kind | None] | None) -> dict[str, list[Labels]]:
         assert data.sensors and data.rate
         wanted = None if kinds is None else tuple(kinds.items())
-        preparation = Preparation(sensors=data.sensors, rate=data.rate, targets=wanted)
+        lowest = lowest_motion_rates(data.sensors, data.lowest_rate)
+        preparation = Preparation(
+            sensors=data.sensors, rate=data.rate, targets=wanted, lowest_rates=lowest
+        )
         read_everyone(dataset, train, preparation)
         found: defaultdict[str, list[Labels]] = defaultdict(list)
         for subject in train:

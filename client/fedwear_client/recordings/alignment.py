@@ -28,6 +28,7 @@ from fedwear_common.errors import InputError
 from fedwear_common.signals.sensors import SENSORS, Preparation, SensorName, channel_count, columns
 
 MAX_RATE = 10_000
+RATE_TOLERANCE = 0.95  # Sensors run a little under their nominal rates.
 # Sensors start and stop a moment apart. Less than this with only some of them is left out.
 RAGGED_SECONDS = 2
 _CHUNK_SAMPLES = 1 << 16
@@ -205,7 +206,7 @@ def require_sufficient(
 ) -> None:
     """Refuses a rate under `needed`, which is by default the lowest that a study accepts."""
     needed = lowest_rate(sensor, study_rate) if needed is None else needed
-    if rate < 0.95 * needed:
+    if rate < RATE_TOLERANCE * needed:
         raise InputError(
             f"{file}: {sensor} is sampled at {rate:.3g} Hz, too low a rate to stand in for "
             f"{study_rate:g} Hz. Record it at {needed:.3g} Hz or more."

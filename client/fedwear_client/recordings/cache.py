@@ -11,6 +11,7 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import IO
 
+from fedwear_client.recordings.alignment import RATE_TOLERANCE
 from fedwear_client.recordings.assembly import assemble
 from fedwear_client.recordings.facts import Facts
 from fedwear_client.recordings.index import SignalIndex
@@ -35,15 +36,16 @@ def prepare_subject(subject: Subject, preparation: Preparation) -> tuple[Prepare
     )
     folder = cache_folder() / "prepared"
     folder.mkdir(mode=0o700, exist_ok=True)
-    # The name leaves the key out, so that a changed file replaces its stale entry.
-    # It leaves the targets out too, so that the entry of a survey serves the study that follows.
-    signal = preparation.replace(targets=None).pack()
+    # The name leaves the key out, so that a changed file replaces its stale entry. It leaves out
+    # what changes no sample too, so that a survey's entry serves the study that follows.
+    signal = preparation.replace(targets=None, lowest_rates=()).pack()
     path = folder / _digest(subject.location, subject.name, signal).hex()
     channels = channel_count(preparation.sensors)
     try:
         with path.open("rb") as entry:
             index = _narrowed(_read_index(entry, key, channels), subject, preparation)
-            return index.attach(entry, channels), index.facts
+            if _fast_enough(index.facts, preparation):
+                return index.attach(entry, channels), index.facts
     except (OSError, ValueError, struct.error):
         pass
     with NamedTemporaryFile(dir=folder, suffix=".part", delete=False) as draft:
@@ -57,6 +59,12 @@ def prepare_subject(subject: Subject, preparation: Preparation) -> tuple[Prepare
         finally:
             Path(draft.name).unlink(missing_ok=True)
         return _narrowed(index, subject, preparation).attach(draft, channels), index.facts
+
+
+def _fast_enough(facts: Facts, preparation: Preparation) -> bool:
+    """If not, reading the files again gives the message that names the slow one."""
+    found = (item for recording in facts.recordings for item in recording.sensors.items())
+    return all(own.rate >= RATE_TOLERANCE * preparation.lowest_rate(name) for name, own in found)
 
 
 def _narrowed(index: SignalIndex, subject: Subject, preparation: Preparation) -> SignalIndex:

@@ -1,5 +1,6 @@
 """Settles the units of one person's recordings, guessing once for each of their devices."""
 
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -28,6 +29,7 @@ class UnitFinder:
     def __init__(self, recordings: Sequence[Recording], options: ReadingOptions) -> None:
         self._recordings, self._options = recordings, options
         self._shown: dict[DeviceKey, PhysicalUnit] = {}
+        self._votes: defaultdict[DeviceKey, Counter[PhysicalUnit]] = defaultdict(Counter)
         self._asked: set[tuple[SensorName, Recording]] = set()
 
     def settle(self, sensor: SensorName, reading: Reading) -> list[Term]:
@@ -38,7 +40,7 @@ class UnitFinder:
         unit = stated_unit(terms)
         if unit is None and SENSORS[sensor].guesses:
             guess = self._guess(sensor, reading)
-            unit = guess.unit if guess.sure else self._ask_others(sensor, telling) or guess.unit
+            unit = guess.unit if guess.sure else self._ask_others(sensor, telling)
             if unit is None:
                 raise misfit(telling.source.file, sensor, guess.size)
         if unit and sensor == ACCELERATION:
@@ -62,19 +64,23 @@ class UnitFinder:
         guess = guess_unit(sensor, term.stream, ranges, felt[-1].stream if felt else None)
         if guess.sure and guess.unit:
             self._shown.setdefault(_device(sensor, term), guess.unit)
+        elif guess.unit and (sensor, reading.recording) not in self._asked:
+            self._votes[_device(sensor, term)][guess.unit] += term.stream.rows
         if felt:
             self._asked.add((sensor, reading.recording))
         return guess
 
     def _ask_others(self, sensor: SensorName, term: Term) -> PhysicalUnit | None:
+        """The unit that one of the device's recordings proves, or else that most suggest."""
         device, sensors = _device(sensor, term), dict.fromkeys((sensor, ACCELERATION))
         for recording in self._recordings:
             if device not in self._shown and (sensor, recording) not in self._asked:
-                self._asked.add((sensor, recording))
                 with suppress(InputError), read_recording(recording, sensors, self._options) as own:
                     if sensor in own.sensors and stated_unit(own.sensors[sensor]) is None:
                         self._guess(sensor, own)
-        return self._shown.get(device)
+                self._asked.add((sensor, recording))
+        votes = self._votes[device]
+        return self._shown.get(device) or max(votes, key=votes.__getitem__, default=None)
 
 
 def stated_unit(terms: Sequence[Term]) -> PhysicalUnit | None:

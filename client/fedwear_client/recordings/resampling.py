@@ -81,7 +81,11 @@ def resample(stream: Series, pieces: Pieces) -> Signal:
         return np.full((stream.width, pieces.count, pieces.length), np.nan)
     times, values = _merge_repeats(times, values)
     asked, empty = _confine(pieces.times(factor), times, pieces)
-    fine = np.stack([np.interp(asked, times, channel) for channel in values.T])
+    own = slice(first := np.searchsorted(times, asked.flat[0]), first + asked.size)
+    if np.array_equal(times[own], asked.ravel()):  # The samples are on this clock already.
+        fine = values[own].T.astype(float, order="C").reshape(-1, *asked.shape)
+    else:
+        fine = np.stack([np.interp(asked, times, channel) for channel in values.T])
     fine[:, empty] = np.nan
     return _thinned(fine, factor)
 

@@ -127,7 +127,7 @@ def includes(acceleration: Series, gravity: Series) -> bool:
     aligned = np.median(along * _sizes(down.T) / _sizes(own.T)) > 0.8
     scales = [unit.scale for unit in candidate_ranges(ACCELERATION)]
     ratios = np.median(along) * np.divide.outer(scales, scales)
-    return bool(aligned and (np.abs(ratios - 1) < 0.25).any())
+    return bool(abs(np.median(along) - 1) < 0.25 or (aligned and (abs(ratios - 1) < 0.25).any()))
 
 
 def _sizes(channels: Floats) -> Floats:

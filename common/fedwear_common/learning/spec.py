@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from fedwear_common.learning import format_1
 from fedwear_common.record import Record
 from fedwear_common.settings.schema import INVARIANT_ENCODER, Architecture, Width
-from fedwear_common.signals.sensors import SENSORS, Preparation, SensorName
+from fedwear_common.signals.sensors import SENSORS, Preparation, SensorName, lowest_motion_rates
 from fedwear_common.targets.kinds import (
     MAX_TARGETS,
     Classification,
@@ -25,10 +25,13 @@ class Contract(Record):
     """The input that a model accepts, and the targets that it answers. Lengths are in samples.
 
     The encoder works on pieces of `window` samples. A target may have a longer window of its own.
+    `lowest_rate` is the slowest motion that the model is right on. If it is not set, that is half
+    of `rate`, and 20 Hz at most.
     """
 
     sensors: tuple[SensorName, ...] = Field(min_length=1, max_length=len(SENSORS))
     rate: float = Field(ge=10, le=1000)
+    lowest_rate: float | None = Field(default=None, gt=0, le=1000)
     window: Samples
     hop: Hop
     targets: tuple[Target, ...] = Field(default=(), max_length=MAX_TARGETS)
@@ -73,7 +76,14 @@ class Contract(Record):
     def preparation(self, *, segments: bool = False) -> Preparation:
         segment = self.window if segments else None
         targets = tuple((target.name, target.kind) for target in self.targets)
-        return Preparation(sensors=self.sensors, rate=self.rate, segment=segment, targets=targets)
+        lowest = lowest_motion_rates(self.sensors, self.lowest_rate)
+        return Preparation(
+            sensors=self.sensors,
+            rate=self.rate,
+            segment=segment,
+            targets=targets,
+            lowest_rates=lowest,
+        )
 
 
 class ModelSpec(Record):

@@ -58,6 +58,7 @@ class Data(Record):
     sensors: Sensors | None = None
     tasks: TargetNames | None = None
     rate: float | None = Field(default=None, ge=10, le=1000)
+    lowest_rate: float | None = Field(default=None, gt=0, le=1000)
     window: Seconds | None = None
     overlap: float = Field(default=0.5, ge=0, le=0.95)
     test_subjects: Names | None = None

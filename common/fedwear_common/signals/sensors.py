@@ -4,7 +4,7 @@ To add a sensor, add one row to `SENSORS`. Readers, settings, policies and model
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -229,6 +229,13 @@ def columns(sensors: Sequence[SensorName]) -> dict[SensorName, slice]:
 
 def channel_count(sensors: Sequence[SensorName]) -> int:
     return sum(len(SENSORS[name].channels) for name in sensors)
+
+
+def lowest_motion_rates(
+    sensors: Iterable[SensorName], rate: float | None
+) -> tuple[tuple[SensorName, float], ...]:
+    """The `Preparation.lowest_rates` that set one rate for all motion, or none if it is None."""
+    return tuple((name, rate) for name in sensors if rate is not None and SENSORS[name].is_motion)
 
 
 class Preparation(Record):

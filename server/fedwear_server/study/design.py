@@ -73,6 +73,7 @@ class Design:
         contract = Contract(
             sensors=data.sensors,
             rate=data.rate,
+            lowest_rate=data.lowest_rate,
             window=window,
             hop=self._hop(window),
             targets=tuple(self._target(name, window) for name in self.settings.targets),

@@ -17,7 +17,7 @@ from fedwear_client.recordings.problems import ProblemList
 from fedwear_common.errors import InputError
 from fedwear_common.names import natural
 from fedwear_common.record import Record
-from fedwear_common.signals.sensors import SENSORS, Preparation, SensorName
+from fedwear_common.signals.sensors import SENSORS, Preparation, SensorName, lowest_motion_rates
 from fedwear_common.signals.units import plain
 from fedwear_common.targets.presets import ACTIVITY, FATIGUE
 from fedwear_simulation.datasets.dataset import Dataset
@@ -167,7 +167,7 @@ def _check_subject(
         sensors=tuple(SENSORS),
         rate=_RATE,
         targets=tuple((name, None) for name in targets) or None,
-        lowest_rates=tuple((sensor, 0) for sensor in SENSORS if SENSORS[sensor].is_motion),
+        lowest_rates=lowest_motion_rates(SENSORS, 0),
     )
     if isinstance(dataset, Folder):
         prepared, facts = dataset.examine(subject, preparation)

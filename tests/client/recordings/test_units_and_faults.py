@@ -22,7 +22,8 @@ def swinging(angle, hertz=0.5, seconds=12):
     t = np.arange(50 * seconds) / 50
     turned = Rotation.from_rotvec(np.outer(angle * np.sin(2 * np.pi * hertz * t), [1, 0, 0]))
     speed = np.outer(2 * np.pi * hertz * angle * np.cos(2 * np.pi * hertz * t), [1, 0, 0])
-    values = np.column_stack([t, turned.inv().apply([0, 0, -1]), speed])
+    pull = 0.003 * speed[:, [1, 2, 0]] ** 2
+    values = np.column_stack([t, turned.inv().apply([0, 0, -1]) - pull, speed])
     return pd.DataFrame(values, columns=["timestamp", *ACC, *GYRO])
 
 
