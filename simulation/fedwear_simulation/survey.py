@@ -50,7 +50,7 @@ def fill_in(settings: Settings, dataset: Dataset, train: Sequence[str]) -> Setti
         source=dataset.location,
         sensors=sensors,
         rate=rate,
-        lowest_rate=data.lowest_rate or _lowest_rate(rate, motion),
+        lowest_rate=data.lowest_rate or (None if data.rate else _lowest_rate(rate, motion)),
         window=data.window or usual.window_seconds,
     )
     supplied = usual.targets
