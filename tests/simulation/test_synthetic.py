@@ -20,7 +20,7 @@ def people():
 def windows(people, labels, length):
     """(person, label, window) for disjoint windows inside the labelled spans."""
     for person, prepared in enumerate(people):
-        spans = getattr(prepared, labels)
+        spans = prepared.labels[labels]
         for first, stop, value in zip(spans.first, spans.stop, spans.value, strict=True):
             for row in range(first, stop - length + 1, length):
                 yield person, value, prepared.signal[row : row + length]
