@@ -40,9 +40,11 @@ DEFINITIONS = {
     "spectral_rate": "The pulse's frequency in Hz over 8 s pieces: weighted mean, mean, deviation.",
     "clarity": "How much of the pulse's power is at one frequency: the mean, and the best piece's.",
     "strength": "The pulse's log amplitude over 8 s pieces: mean, deviation, minimum.",
+    "mean": "The mean of the signal, less a textbook value, over a quarter of its spread.",
+    "variation": "The log deviation of the signal's means over each second.",
     "tonic": "The mean logarithm of the signal.",
     "drift": "The compressed slope of the signal over the window.",
     "response": "The log size of the mean rise, mean fall, largest rise, bend, or deviation.",
     "rising": "How much of the time the signal rises: at all, and by 1% a second or more.",
-    "restlessness": "Log movement over 2 s pieces: its mean, its deviation, and that of the whole.",
+    "restlessness": "Log movement in 2 s pieces (mean, deviation), in all, and of posture.",
 }

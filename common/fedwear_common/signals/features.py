@@ -14,7 +14,6 @@ from fedwear_common.signals.sensors import SENSORS, Sensor, SensorName, channel_
 
 SLOW_WINDOW = 20.0
 """The seconds from which a window is long enough to show the heart's and the skin's responses."""
-_MOVEMENT = ("acceleration", "rotation")
 _FEW_WINDOWS = 4  # Until a baseline has many more than this, personal features stay near zero.
 
 Blocks = dict[tuple[str, str], Tensor]
@@ -83,7 +82,7 @@ class FixedFeatures:
             return torch.cat([features, own * 0], 1)
         total, squares, count = baseline[..., :-1].split(width, -1)
         mean = total / count.clamp(min=1)
-        variance = (squares / count.clamp(min=1) - mean * mean).clamp(min=0) + 1e-3
+        variance = (squares / count.clamp(min=1) - mean * mean).clamp(min=0) + 1e-4
         trust = count / (count + _FEW_WINDOWS)
         return torch.cat([features, ((own - mean) * (trust / variance).sqrt()).clamp(-5, 5)], 1)
 
@@ -147,7 +146,7 @@ def _columns(features: FixedFeatures) -> tuple[FeatureColumn, ...]:
     described, personal = [], []
     for (source, name), block in features._blocks(blank).items():
         slow = source.endswith("_slow")
-        moving = source == "bank" or (not slow and SENSORS[source].features in _MOVEMENT)
+        moving = source == "bank" or (not slow and SENSORS[source].is_motion)
         group: FeatureGroup = "motion" if moving else "body"
         group = "signed" if name.startswith("signed") else group
         for index in range(block.shape[1]):
@@ -183,14 +182,12 @@ def _for_scores(sensor: Sensor, signal: Tensor, rate: float) -> dict[str, Tensor
 def _slow(sensor: Sensor, signal: Tensor, rate: float) -> dict[str, Tensor]:
     """Returns the features that need a long window, and that differ much between people."""
     if sensor.features == "acceleration":
-        return physiology.restlessness(motion.length(signal), rate)
+        return physiology.restlessness(signal, rate)
     if not sensor.physiological:
         return {}
     signal = signal[..., 0]
     if sensor.features == "pulse":
         return physiology.pulse_spectrum(signal, rate)
     if sensor.centre > 2 * sensor.spread:
-        signal = signal - sensor.centre
-        slope = physiology.trend(20 * signal / sensor.spread, rate)
-        return physiology.level(8 * signal / sensor.spread) | {"drift": slope}
+        return physiology.steadiness((signal - sensor.centre) / sensor.spread, rate)
     return physiology.responses((signal.clamp(min=0) + 0.02).log(), rate)  # It spans decades.

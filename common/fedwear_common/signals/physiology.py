@@ -1,10 +1,12 @@
-"""Fixed features of the pulse and the skin. Each function takes (windows, time)."""
+"""Fixed features of the pulse and the skin. Signals are (windows, time) unless stated."""
 
 from math import ceil
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+from fedwear_common.signals.motion import length
 
 _SLOWEST, _FASTEST = 0.7, 3.2  # Beats a second.
 _PIECE = 8.0  # Seconds over which the heart rate is taken as steady.
@@ -71,17 +73,15 @@ def _log(values: Tensor, floor: float) -> Tensor:
 
 
 def pulse_spectrum(ppg: Tensor, rate: float) -> dict[str, Tensor]:
-    """Describes the pulse by the spectra of its pieces, which movement spoils less than beats.
-
-    A window must hold two pieces or more.
-    """
-    size = round(_PIECE * rate)
-    pieces = ppg[:, : ppg.shape[1] // size * size].unflatten(1, (-1, size))
+    """Describes the pulse by the spectra of overlapping pieces, which outlast some movement."""
+    half = round(_PIECE * rate / 2)
+    halves = ppg[:, : ppg.shape[1] // half * half].unflatten(1, (-1, half))
+    pieces = torch.cat([halves[:, :-1], halves[:, 1:]], 2)
     pieces = pieces - pieces.mean(2, keepdim=True)
     bins = slice(ceil(_SLOWEST * _PIECE), ceil(_FASTEST * _PIECE))
     hertz = torch.arange(bins.start, bins.stop, device=ppg.device) / _PIECE
     size_of_pulse = pieces.square().mean(2, keepdim=True).sqrt()
-    tapered = pieces / (size_of_pulse + 1e-6) * torch.hann_window(size, device=ppg.device)
+    tapered = pieces / (size_of_pulse + 1e-6) * torch.hann_window(2 * half, device=ppg.device)
     power = torch.view_as_real(torch.fft.rfft(tapered)).square().sum(3)[..., bins]
     shares = power / (power.sum(2, keepdim=True) + 1e-6)
     peaks = shares**3  # Cubing leaves the strongest frequency, and trusts clean pieces most.
@@ -114,10 +114,17 @@ def responses(signal: Tensor, rate: float) -> dict[str, Tensor]:
     }
 
 
-def restlessness(size: Tensor, rate: float) -> dict[str, Tensor]:
-    """Describes how much a vector's length varies within each two seconds."""
-    piece = round(2 * rate)
+def steadiness(signal: Tensor, rate: float) -> dict[str, Tensor]:
+    """Describes a signal that changes little, such as skin temperature, in units of its spread."""
+    slow = functional.avg_pool1d(signal, round(rate))
+    variation = _log(slow.std(1), 0.005)
+    return {"mean": 4 * slow.mean(1), "variation": variation, "drift": trend(20 * slow, 1)}
+
+
+def restlessness(acc: Tensor, rate: float) -> dict[str, Tensor]:
+    """Describes how much (windows, time, 3) varies within each two seconds, and over the whole."""
+    piece, size = round(2 * rate), length(acc)
     spread = size[:, : size.shape[1] // piece * piece].unflatten(1, (-1, piece)).std(2)
     logs = _log(spread, 0.003)
-    summary = [logs.mean(1), logs.std(1), _log(spread.mean(1), 0.003)]
-    return {"restlessness": torch.stack(summary, 1)}
+    whole = _log(spread.mean(1), 0.003), _log(length(acc.std(1)), 0.005)
+    return {"restlessness": torch.stack([logs.mean(1), logs.std(1), *whole], 1)}
