@@ -1,8 +1,9 @@
 """Hosts subjects one after another, in this process."""
 
 from collections.abc import Callable, Iterator
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 
+from fedwear_client.backends.pytorch.spill import Spill
 from fedwear_client.core.admission import ReceivedInstruction
 from fedwear_client.core.device import Device
 from fedwear_common.protocol.messages import Response, combine
@@ -17,8 +18,13 @@ _FEWEST_WARM, _MOST_WARM = 128, 768  # Each may hold a file open, and 1,024 is a
 def _devices(packed: bytes) -> Callable[[str], Device]:
     population = Population.unpack(packed)
     dataset = open_dataset(population.data, population.reading)
-    warm = min(max(population.cohort_size, _FEWEST_WARM), _MOST_WARM)
-    return lru_cache(warm)(partial(population.device, dataset, population.roster(dataset)))
+    make = partial(population.device, dataset, population.roster(dataset))
+    if not population.policy.private or population.cohort_size <= _FEWEST_WARM:
+        return lru_cache(min(max(population.cohort_size, _FEWEST_WARM), _MOST_WARM))(make)
+    # Every trainer is asked in every round, so all of them stay, with their features on disk.
+    trainer, tested = cache(partial(make, spill=Spill())), lru_cache(_FEWEST_WARM)(make)
+    evaluated = frozenset(population.evaluated)
+    return lambda subject: (tested if subject in evaluated else trainer)(subject)
 
 
 _unpack = lru_cache(maxsize=1)(ReceivedInstruction.unpack)

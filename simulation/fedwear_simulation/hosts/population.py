@@ -12,6 +12,7 @@ from urllib.parse import quote
 from pydantic import Field
 
 from fedwear_client.backends.pytorch.backend import TorchBackend
+from fedwear_client.backends.pytorch.spill import Spill
 from fedwear_client.core.device import Device
 from fedwear_client.core.ledger import Ledger
 from fedwear_client.core.policy import POLICY_FILE, Policy
@@ -74,11 +75,13 @@ class Population(Record):
             cohort_size=design.cohorts.size,
         )
 
-    def device(self, dataset: Dataset, roster: Roster, subject: str) -> Device:
+    def device(
+        self, dataset: Dataset, roster: Roster, subject: str, spill: Spill | None = None
+    ) -> Device:
         return Device(
             subject=subject,
             backend=TorchBackend(
-                subject, partial(dataset.load, subject), _identity(self.secret, subject)
+                subject, partial(dataset.load, subject), _identity(self.secret, subject), spill
             ),
             policy=self.policy.replace(share_score=subject in self.evaluated),
             ledger=Ledger(_ledger_path(Path(self.folder), subject), synced=False),
@@ -118,7 +121,7 @@ def _enrol(devices: Path, design: Design, policy: Policy, secret: bytes) -> None
     draft.mkdir(mode=0o700)
     write_secret(draft / SECRET_FILE, secret)
     policy.write(draft / POLICY_FILE)
-    # Making a ledger waits on the disk, so alike ones are copies. A first charge syncs its file.
+    # Making a ledger waits on the disk, so alike ones are copies.
     made: dict[tuple[Event, ...], Path] = {}
     for subject in design.split.train:
         path, carried = _ledger_path(draft, subject), design.inherited.get(subject, ())

@@ -16,6 +16,7 @@ from fedwear_client.backends.pytorch import (
 )
 from fedwear_client.backends.pytorch.context import Blocks, TaskContext
 from fedwear_client.backends.pytorch.local_data import LocalData, seeded
+from fedwear_client.backends.pytorch.spill import Spill
 from fedwear_client.core.backend import Load, Units
 from fedwear_common.errors import InputError, Refusal
 from fedwear_common.learning.dimensions import dimension
@@ -48,8 +49,9 @@ def _shared_model(spec: ModelSpec) -> Model:
 class TorchBackend:
     """A `Backend`. `secret` never leaves the device; under DP it fixes which labels are kept."""
 
-    def __init__(self, subject: str, load: Load, secret: bytes) -> None:
-        self.load, self._subject, self._data = load, subject, LocalData(subject, load, secret)
+    def __init__(self, subject: str, load: Load, secret: bytes, spill: Spill | None = None) -> None:
+        self.load, self._subject = load, subject
+        self._data = LocalData(subject, load, secret, spill)
 
     def check(self, instruction: Instruction) -> None:
         task, spec = instruction.task, instruction.spec

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from fedwear_client.backends.pytorch.spill import Spill
 from fedwear_client.recordings.windows import UNLABELLED, Indices, Windows
 from fedwear_common.learning.model import Model, flatten
 from fedwear_common.signals.features import FixedFeatures
@@ -62,10 +63,14 @@ class WindowCache:
 
     With `all_at_once`, those are computed for every window when any is first asked for. Neither
     their rounding nor the time taken can then depend on which windows have labels or are sampled.
+    They are kept in the `spill`, if there is one, and otherwise in memory.
     """
 
-    def __init__(self, windows: Windows, *, all_at_once: bool = False) -> None:
-        self.windows, self._all_at_once = windows, all_at_once
+    def __init__(
+        self, windows: Windows, *, all_at_once: bool = False, spill: Spill | None = None
+    ) -> None:
+        self.windows, self._all_at_once, self._spill = windows, all_at_once, spill
+        self._spilled: dict[str, tuple[object, Callable[[], Tensor] | None]] = {}
         self._memos: dict[str, _Memo] = {}
         self._baselines: dict[FixedFeatures, Tensor] = {}
 
@@ -106,6 +111,13 @@ class WindowCache:
         def in_chunks(missing: Indices) -> Tensor:
             return torch.cat([compute(self.take(model, chunk)) for chunk in chunks(missing, size)])
 
+        if self._spill and self._all_at_once and len(self.windows):
+            stored_key, read = self._spilled.get(name, (None, None))
+            if read and stored_key == key:
+                return read()[indices]
+            every = in_chunks(np.arange(len(self.windows)))
+            self._spilled[name] = key, self._spill.store(every)
+            return every[indices]
         if name not in self._memos or self._memos[name].key != key:
             memo = _Memo(key, len(self.windows))
             if self._all_at_once:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedwear_client.backends.pytorch.examples import Examples, WindowCache, draw_by_class
+from fedwear_client.backends.pytorch.spill import Spill
 from fedwear_client.core.backend import Load
 from fedwear_client.recordings.prepared import Prepared
 from fedwear_client.recordings.windows import Indices, Windows
@@ -44,8 +45,9 @@ class LocalData:
     Nothing in it refers back to it, so a device that is dropped frees its signal at once.
     """
 
-    def __init__(self, subject: str, load: Load, secret: bytes) -> None:
-        self._subject, self._load, self._secret = subject, load, secret
+    def __init__(self, subject: str, load: Load, secret: bytes, spill: Spill | None = None) -> None:
+        self._subject, self._secret, self._spill = subject, secret, spill
+        self._load = spill.lazily(load) if spill else load
         self._study: object = None
         self._prepared: Prepared | None = None
         self._caches: dict[tuple[int, int], WindowCache] = {}
@@ -64,7 +66,9 @@ class LocalData:
             self._labelling, self._examples = (labelling, instruction.seed), {}
         if (framing := contract.framing(name)) not in self._caches:
             windows = Windows.cut(self._prepared, *framing)
-            self._caches[framing] = WindowCache(windows, all_at_once=unit is not None)
+            self._caches[framing] = WindowCache(
+                windows, all_at_once=unit is not None, spill=self._spill
+            )
         if name not in self._examples:
             target = None if name is None else contract.target(name)
             keep = partial(_toss, self._secret, labelling.fraction)
