@@ -54,7 +54,7 @@ def test_many_units_repay_a_release_of_the_scatter_and_more_components(study):
     few = chosen({"privacy.epsilon": 8})
     many = chosen(SEGMENT)
     assert few[0] == "gradient" and few[1] < 30
-    assert many[:2] == ("scatter", 128)
+    assert many[:2] == ("scatter", 192)
     assert many[2].metrics.tasks.activity.f1_weighted > 0.8
 
 
@@ -107,4 +107,4 @@ def test_a_units_vector_fits_the_clip_so_that_none_of_it_is_cut(of, windows):
     released = read_sum(task, model, vectors.sum(0), 0)["activity"]
     assert released.usable == pytest.approx(7)
     if of == "scatter" and windows == 1:
-        assert scatter_matrix(released.statistic, 129).trace() == pytest.approx(7, rel=1e-4)
+        assert scatter_matrix(released.statistic, 193).trace() == pytest.approx(7, rel=1e-4)

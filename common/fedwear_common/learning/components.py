@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from fedwear_common.signals.features import FeatureColumn
 from fedwear_common.targets.kinds import Target
 
-MOTION_COMPONENTS = 128
+MOTION_COMPONENTS = 192
 
 
 class Components(nn.Module):

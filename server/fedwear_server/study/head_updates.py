@@ -86,7 +86,7 @@ def whiten(head: Head, mean: Released) -> None:
     variances = variances.clamp(min=0)
     # The eigenvalues of the noise alone reach this far.
     floor = sqrt(2 * len(first)) * mean.noise / weight + variances.mean() / 4
-    factors = (variances + floor) ** -(0.25 if isinstance(head, ClassificationHead) else 0.5)
+    factors = (variances + floor) ** -(0.4 if isinstance(head, ClassificationHead) else 0.5)
     factors /= SCATTER_CONSTANT * (factors * (variances + floor / 4).sqrt()).norm()
     spread = torch.eye(len(used) - 1)[used[:-1]]
     matrix = spread.T @ (axes * factors @ axes.T).float() @ spread
@@ -143,7 +143,7 @@ def _classifier_schedule(place: Place, classes: int) -> tuple[float, float, floa
     """Returns the length of a class's first weights, the learning rate and the momentum."""
     if place.by_segment:
         steady = min(place.ratio / 4, 1) ** 0.5
-        return 15 * steady, 5.4 * steady * classes * 0.84**place.progress, 0.7 * steady
+        return 15 * steady, 6.5 * steady * classes * 0.84**place.progress, 0.7 * steady
     ratio = min(max(place.ratio, 0.1), 20)
     sharpness = 3.6 * ratio ** (0.08 if ratio < 1 else 0.26)
     rate = 0.28 * sharpness * ratio**0.126 * sqrt(classes) * 0.67**place.progress
