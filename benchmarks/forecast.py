@@ -23,7 +23,9 @@ def first_score(scores):
 
 def real_run(chosen):
     with TemporaryDirectory() as folder:
-        results = fedwear.simulate(out=f"{folder}/run", folds=FOLDS, settings=chosen)
+        results = fedwear.simulate(
+            out=f"{folder}/run", folds=FOLDS, settings=chosen | {"privacy.insist": True}
+        )
     return first_score(results.metrics.tasks)
 
 

@@ -74,6 +74,11 @@ def test_a_plan_needs_no_data(budget):
     assert tired["tasks"] == ["fatigue"]
 
 
+def test_a_hopeless_plan_says_that_it_would_be_refused(budget):
+    assert "would be refused" in budget("plan --epsilon 0.5 --subjects 8")
+    assert budget("plan --epsilon 8 --subjects 80 --json")["refusal"] is None
+
+
 def test_a_plan_for_motionsense_downloads_nothing(budget):
     shares = "--set privacy.shares.statistics=1 --set privacy.shares.linear=3"
     shown = budget(f"plan --data motionsense --epsilon 8 {shares}")

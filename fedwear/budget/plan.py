@@ -28,7 +28,8 @@ _EVERYONE_TRAINS = {"data.folds": None, "data.test_subjects": (), "data.validati
 class Plan(Statement):
     """The most that anyone would be charged.
 
-    `stages` leaves out what `--from` carries. With folds, it is that of the first.
+    `stages` leaves out what `--from` carries. With folds, it is that of the first. `refusal` says
+    why the study would not start, if public numbers show it to be hopeless.
     """
 
     subjects: dict[str, Spend] = Field(default={}, exclude=True)
@@ -38,6 +39,7 @@ class Plan(Statement):
     tasks: tuple[str, ...]
     shares: dict[str, float]
     carries_earlier_run: bool
+    refusal: str | None
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,8 @@ def plan(chosen: Layer, subjects: int | None = None) -> tuple[Plan, Outline]:
         tasks=design.spec.contract.tasks,
         shares={stage: share / sum(shares.values()) for stage, share in shares.items()},
         carries_earlier_run=carries,
+        public_sources=design.public_sources,
+        refusal=_refusal(simulation.studies),
     ).priced(list(_models(simulation.studies)), design.guarantee)
     # A whole person's figure follows from how much they recorded, which a plan does not know.
     views = {name: e for name, e in priced.other_views.items() if name != "subject"}
@@ -104,6 +108,15 @@ def _without_download(name: str | None, options: ReadingOptions = NO_OPTIONS) ->
         return open_dataset(name, options)
     title, subjects, protocols = facts
     return _StandIn(len(subjects), protocols, title)
+
+
+def _refusal(studies: list[Study]) -> str | None:
+    try:
+        for study in studies:
+            study.check_prospects()
+    except InputError as error:
+        return f"This study would be refused. {error}"
+    return None
 
 
 def _asked(study: Study) -> int:
@@ -148,5 +161,5 @@ def render(plan: Plan) -> RenderableType:
         drawn(view_table(plan)),
         line(""),
         *map(line, notes),
-        *(line(caveat, "yellow") for caveat in caveats(plan)),
+        *(line(text, "yellow") for text in (*caveats(plan), plan.refusal) if text),
     )

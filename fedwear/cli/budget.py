@@ -55,7 +55,7 @@ def plan(
 
     planned, study = planning.plan(options.chosen(context), subjects)
     if page:
-        save_page(page, board_page(planned, study))
+        save_page(page, board_page(planned, study, [planned.refusal] if planned.refusal else []))
     print_result(planned, planning.render, json=json)
 
 

@@ -9,6 +9,7 @@ from fedwear_common.privacy.events import Event
 from fedwear_server.reports.board import Outline, board_page
 from fedwear_server.reports.charts import Axis
 from fedwear_server.reports.methods import methods
+from fedwear_server.reports.report import report
 from fedwear_server.study.history import Row
 
 HOSTILE = (
@@ -37,16 +38,22 @@ def test_a_plain_run_shows_each_target_by_name_and_promises_nothing(written, out
     assert "Acceleration, in windows of 8 s and 30 s. Trained on 1 subject" in page
     assert "t2 0.900 0.333 0.900 20" in page
     assert "sit 27 3 walk 3 27" in page
-    assert "frozen encoder plus fixed features" in page
     assert "Pretraining: loss" in page
     assert "There is no formal privacy guarantee" in page
-    for absent in ("Unknown to the model", "synthetic", "/home/someone", "ctivity,", "atigue"):
+    for absent in (
+        "Unknown to the model",
+        "synthetic",
+        "/home/someone",
+        "ctivity,",
+        "atigue",
+        "frozen",
+    ):
         assert absent not in page
 
 
 def test_what_applies_to_some_runs_alone_is_said_for_them(written, outcome, text, printed):
     plain = outcome(unknown=2, features="none")
-    lost = Row(stage="linear", round=1, subjects=0, seconds=4)
+    lost = Row(stage="finetune", round=1, subjects=0, seconds=4)
     own = replace(plain, history=(*plain.history, lost), validation=outcome(["v"]).test)
     results = written(own, citation="Someone et al. A data set.", synthetic=True)
     page = text(results)
@@ -54,7 +61,7 @@ def test_what_applies_to_some_runs_alone_is_said_for_them(written, outcome, text
     assert "1 of 4 rounds gave no sum" in page
     assert "v 0.900" in page.partition("Validation subjects")[2]
     assert "Someone et al. A data set." in page
-    assert "plus fixed features" not in page
+    assert "A linear head on the frozen encoder scores" in page
     assert "synthetic data" in page
     assert "synthetic data" in printed(results)
 
@@ -213,6 +220,13 @@ def test_what_a_model_was_built_on_is_said_everywhere(written, outcome, text, bo
     stored = (results.folder / "privacy.json").read_text()
     assert '"people": 19' in stored
     assert "Set B" in stored
+
+
+def test_the_days_on_real_devices_are_shown(written, outcome, text, printed):
+    results = written(outcome(), settings={"federation.availability": "nightly"})
+    results = replace(results, metrics=results.metrics.replace(days=11.2))
+    for shown in (text(report(results)), printed(results)):
+        assert "With devices online nightly, it would take about 12 days." in shown
 
 
 def test_only_a_simulation_is_said_to_run_on_one_machine(written, outcome, text):

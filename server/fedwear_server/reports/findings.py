@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from math import ceil
 
 from fedwear_server.reports import wording
 from fedwear_server.reports.wording import counted, error, share, some
@@ -39,6 +40,14 @@ def trained_on(results: Results) -> str:
     elif len(splits) > 1:
         count = counted(enrolled + len(splits[0].test), "subject")
     return f"trained on {count}" + (f" in {len(splits)} folds" if len(splits) > 1 else "")
+
+
+def calendar_time(results: Results) -> str | None:
+    """Says how long a simulated study would take on devices that are not always online."""
+    if (days := results.metrics.days) is None:
+        return None
+    online = results.config.settings.federation.availability
+    return f"With devices online {online}, it would take about {counted(ceil(days), 'day')}."
 
 
 def _test_more(config: Config) -> str:
@@ -99,7 +108,8 @@ def baseline(scores: TargetScores) -> str:
 def linear_score(scores: TargetScores, results: Results) -> str | None:
     """Gives the score before fine-tuning, or None where the model is itself that head."""
     model = results.spec.architecture
-    if scores.kind == "regression" or model.encoder == "none":
+    stages = {row.stage for history in results.histories for row in history}
+    if scores.kind == "regression" or "finetune" not in stages:
         return None
     inputs = "the frozen encoder" + (" plus fixed features" if model.features != "none" else "")
     return f"A linear head on {inputs} scores {scores.linear_f1_weighted:.3f}."

@@ -167,8 +167,15 @@ def _training(results: Results, written: Methods) -> Iterator[str]:
             f"The encoder was pretrained without labels by {objective}{views}, in "
             f"{counted(count, 'round')} of {descent(settings.pretrain)}."
         )
+    elif results.spec.architecture.encoder != "none" and not rounds["finetune"]:
+        yield "The encoder stayed frozen."
     if count := rounds["linear"]:
-        if private or settings.linear.method == "sgd":
+        if private and settings.privacy.linear.method == "components":
+            how = (
+                f"on public principal components of their inputs, from {counted(count, 'release')} "
+                "of clipped, noised statistics and gradients"
+            )
+        elif private or settings.linear.method == "sgd":
             how = f"in {counted(count, 'round')} of {descent(settings.linear)}"
         else:
             how = f"by {listed(_solvers(results))}, from sums over the clients"

@@ -61,5 +61,7 @@ def _closing(results: Results) -> Iterator[RenderableType]:
     style = "yellow" if statement.declarations else ""
     yield from (line(text, style) for text in privacy.caveats(statement))
     yield from map(line, findings.pooled_scores(results))
+    if days := findings.calendar_time(results):
+        yield line(days)
     if metrics.synthetic:
         yield line(wording.SYNTHETIC, "yellow")
