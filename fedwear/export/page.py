@@ -8,8 +8,7 @@ from math import isfinite
 from fedwear_client.edge import status, stillness
 from fedwear_client.edge.bundle import Graph, Manifest, graph_file
 from fedwear_client.edge.predictions import column_prefix, leading_target
-from fedwear_client.recordings import resampling, stream
-from fedwear_client.recordings.clock import SECOND
+from fedwear_client.recordings import clock, resampling, stream
 from fedwear_common.learning.spec import Contract
 from fedwear_common.targets.kinds import Classification, Target
 from fedwear_common.targets.presets import ACTIVITY
@@ -51,9 +50,9 @@ def _settings(manifest: Manifest, graphs: dict[str, bytes]) -> dict[str, object]
         },
         "limits": _limits(contract.rate),
         "lowestRate": contract.preparation().lowest_rate(contract.sensors[0]),
-        "openingSeconds": stream.OPENING / SECOND,
-        "gapSeconds": stream.GAP_SECONDS,
-        "gapSteps": stream.GAP_STEPS,
+        "openingSeconds": stream.OPENING / clock.SECOND,
+        "gapSeconds": clock.GAP_SECONDS,
+        "gapSteps": clock.GAP_STEPS,
         "aliasRows": resampling.ALIAS_ROWS,
         "aliasCutoff": resampling.ALIAS_CUTOFF,
     }

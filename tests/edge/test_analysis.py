@@ -101,8 +101,8 @@ def test_an_unusable_frame_is_explained(bundle, data, message):
 def test_what_read_gives_predicts_as_the_folder_does(bundle, tmp_path):
     labelled = frame().assign(activity=["sit"] * 1000 + [None] * 2000).rename_axis("time")
     (tmp_path / "bo").mkdir()
-    for name in "ann", "bo/one", "bo/two":
-        labelled.to_csv(tmp_path / f"{name}.csv")
+    for day, name in enumerate(["ann", "bo/one", "bo/two"]):
+        labelled.shift(day, "D").to_csv(tmp_path / f"{name}.csv")
     table = fedwear.read(tmp_path)
     assert list(table) == ["time", *CHANNELS, "activity", "subject", "recording"]
     assert table.activity.count() == 3000 and table.attrs["units"]["gyro_x"] == "rad/s"
