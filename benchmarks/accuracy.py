@@ -5,19 +5,10 @@ python benchmarks/accuracy.py --motionsense A_DeviceMotion_data.zip --tug PATH -
 
 from trials import arguments, spread, trial
 
-SEGMENT = {"folds": 5, "unit": "segment"}
 # Name: the data, the task, the measure, and the arguments of `fedwear.simulate`.
 ROWS = {
     "paper-split": ("motionsense", "activity", "f1_weighted", {}),
     "student": ("motionsense", "activity", "f1_weighted", {"recipe": "student"}),
-    "subject-8": ("motionsense", "activity", "f1_weighted", {"folds": 5, "epsilon": 8}),
-    "segment-1": ("motionsense", "activity", "f1_weighted", {**SEGMENT, "epsilon": 1}),
-    "local-3": (
-        "motionsense",
-        "activity",
-        "f1_weighted",
-        {**SEGMENT, "epsilon": 3, "trust": "local"},
-    ),
     "tug": ("tug", "activity", "f1_macro", {}),
     "mefar": ("mefar", "fatigue", "mae", {"folds": 5}),
     "synthetic": ("synthetic", "fatigue", "mae", {}),

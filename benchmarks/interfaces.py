@@ -21,7 +21,7 @@ RATE, BOUT_SECONDS = 37, 23
 CLASSES = "cycling", "lying", "rowing", "running", "strolling"
 # People in the study, and the minutes of each. One more person has as much as all of them.
 SIZES = {"small": (6, 4.3), "large": (15, 17.2)}
-PUBLIC = {"data.window": 3, "data.classes": ",".join(CLASSES)}
+PUBLIC = {"data.window": 3, "data.classes": ",".join(CLASSES), "privacy.insist": "true"}
 PRIVATE = " ".join(f"--set {name}={value}" for name, value in PUBLIC.items())
 STREAM = f"""
 import numpy as np

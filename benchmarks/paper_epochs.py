@@ -31,9 +31,11 @@ STEPS, STEPS_AN_EPOCH = 1000, 9
 
 
 def examples(dataset, subjects, contract):
+    (target,) = contract.targets
     cut = [Windows.cut(dataset.load(s, contract.preparation()), 400, 200) for s in subjects]
-    classes = np.concatenate([own.activities(contract.classes) for own in cut])
-    return torch.cat([own.take(np.arange(len(own))) for own in cut]), torch.from_numpy(classes)
+    classes = np.concatenate([own.classes(target.name, target.classes) for own in cut])
+    windows = np.concatenate([own.rows(np.arange(len(own))) for own in cut])
+    return torch.from_numpy(windows), torch.from_numpy(classes)
 
 
 def f1(truth, logits):
@@ -75,7 +77,7 @@ def pretrained(model, windows):
 
 def trials(data, run, anew):
     torch.manual_seed(0)
-    model, dataset = Checkpoint.load(run).linear.model(), open_dataset(data)
+    model, dataset = Model.restore(Checkpoint.load(run).linear), open_dataset(data)
     contract, tested = model.spec.contract, dataset.protocols.test_subjects
     training = examples(dataset, [s for s in dataset.subjects if s not in tested], contract)
     tests = [examples(dataset, [subject], contract) for subject in tested]
@@ -87,9 +89,9 @@ def trials(data, run, anew):
 
 def epochs(model, windows, classes, held, used, tests):
     """For each: the validation loss, the test F1, and then each test subject's."""
-    outputs = len(model.spec.contract.classes)
+    outputs = model.spec.contract.targets[0].outputs
     head = as_keras_starts(nn.Sequential(nn.Linear(96, 1024), nn.ReLU(), nn.Linear(1024, outputs)))
-    last = model.requires_grad_(False).encoder_layers()[-1].requires_grad_()
+    last = model.requires_grad_(False).encoder.layers()[-1].requires_grad_()
     optimiser, rows = torch.optim.Adam([*last.parameters(), *head.parameters()]), []
     model.encoder.precision = torch.bfloat16
     for _ in range(EPOCHS):

@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from fedwear_client.recordings.windows import Windows
+from fedwear_common.settings.stored import settings_table
 from fedwear_simulation.simulation import Simulation
 
 PEERS = Path(__file__).resolve().parent / "peers"
@@ -38,11 +39,15 @@ def hand_over(chosen, folder: Path):
     simulation = Simulation.plan(chosen, folder / "unused")
     design = simulation.studies[0].design
     contract, settings = design.spec.contract, design.settings
+    target = next(iter(contract.targets), None)
 
     def examples(subject):
         prepared = simulation.dataset.load(subject, contract.preparation())
         windows = Windows.cut(prepared, contract.window, contract.hop)
-        return windows.rows(np.arange(len(windows))), windows.activities(contract.classes)
+        classes = (
+            windows.classes(target.name, target.classes) if target else np.zeros(len(windows), int)
+        )
+        return windows.rows(np.arange(len(windows))), classes
 
     parts = {str(index): examples(subject) for index, subject in enumerate(design.split.train)}
     centre, spread = 0, 1
@@ -54,14 +59,13 @@ def hand_over(chosen, folder: Path):
     for name, (windows, classes) in parts.items():
         scaled = ((windows - centre) / spread).astype(np.float32).transpose(0, 2, 1).copy()
         np.savez(folder / name, windows=scaled, classes=classes)
-    keys = {"rounds", "steps", "batch", "optimiser", "rate", "schedule", "precision"}
     work = {
         "recipe": settings.recipe,
         "seed": settings.seed,
         "subjects": len(design.split.train),
-        "classes": len(contract.classes),
-        "pretrain": settings.pretrain.model_dump(include=keys),
-        "finetune": settings.finetune.model_dump(include=keys),
+        "classes": target.outputs if target else 0,
+        "pretrain": settings_table(settings)["pretrain"],
+        "finetune": settings_table(settings)["finetune"],
     }
     (folder / "work.json").write_text(json.dumps(work))
 

@@ -17,8 +17,8 @@ import pandas as pd
 
 import fedwear
 from fedwear_common.learning.model_file import load_model
+from fedwear_common.targets.f1 import f1_scores
 from fedwear_server.results.run_folder import Config
-from fedwear_server.results.scores import f1_scores
 
 ROWS = 30 * 50
 
@@ -43,7 +43,7 @@ def main():
     parser.add_argument("data", type=zipfile.ZipFile)
     given = parser.parse_args()
     for run in sorted(given.run.glob("fold-*")) or [given.run]:
-        classes = load_model(run)[0].spec.contract.classes
+        classes = load_model(run)[0].spec.contract.target("activity").classes
         for subject in Config.read(run).origin.splits[0].test:
             with TemporaryDirectory() as scratch:
                 (labelled := Path(scratch, "labelled")).mkdir()

@@ -17,11 +17,10 @@ from fedwear_simulation.datasets.catalogue import open_dataset
 def unseen(subject):
     """A subject's recordings, a label on each row."""
     own = open_dataset("synthetic").load(subject, Preparation(sensors=("acc",), rate=50))
+    labels = own.labels["activity"]
     table = pd.DataFrame(own.signal, columns=["acc_x", "acc_y", "acc_z"]).assign(activity="")
-    for first, stop, value in zip(
-        own.activity.first, own.activity.stop, own.activity.value, strict=True
-    ):
-        table.loc[first : stop - 1, "activity"] = own.classes[int(value)]
+    for first, stop, value in zip(labels.first, labels.stop, labels.value, strict=True):
+        table.loc[first : stop - 1, "activity"] = labels.classes[int(value)]
     return table.assign(timestamp=np.arange(len(table)) / 50)
 
 
@@ -55,7 +54,7 @@ def test_a_few_labelled_minutes_help_on_other_recordings(usual, tmp_path):
 
 def test_classes_that_were_not_labelled_are_kept(usual, person, tmp_path):
     shared = load_model(usual.folder)[0]
-    classes = shared.spec.contract.classes
+    classes = shared.spec.contract.target("activity").classes
     renamed = dict.fromkeys(classes[3:], "") | {classes[2]: "juggling"}
     person.replace({"activity": renamed}).to_csv(tmp_path / "some.csv", index=False)
     done = fedwear.personalize(usual.folder, tmp_path / "some.csv", tmp_path / "mine")

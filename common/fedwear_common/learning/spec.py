@@ -10,9 +10,7 @@ from fedwear_common.settings.schema import INVARIANT_ENCODER, Architecture, Widt
 from fedwear_common.signals.sensors import SENSORS, Preparation, SensorName, lowest_motion_rates
 from fedwear_common.targets.kinds import (
     MAX_TARGETS,
-    Classification,
     Hop,
-    Regression,
     Samples,
     Target,
     TargetName,
@@ -59,14 +57,6 @@ class Contract(Record):
     def target(self, name: str) -> Target:
         """Raises KeyError if the model has no such target."""
         return dict(zip(self.tasks, self.targets, strict=True))[name]
-
-    @property
-    def classes(self) -> tuple[str, ...]:
-        return next((t.classes for t in self.targets if isinstance(t, Classification)), ())
-
-    @property
-    def fatigue(self) -> Regression | None:
-        return next((t for t in self.targets if isinstance(t, Regression)), None)
 
     def framing(self, name: str | None) -> tuple[int, int]:
         """Returns the length and hop of a target's windows, or with None, of pretraining's."""
