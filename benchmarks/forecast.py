@@ -1,6 +1,6 @@
 """Forecasts from each half of a data set's people, beside a real private run on all of them.
 
-python benchmarks/forecast.py DATA [--epsilon 8] [--unit subject] [--runs 1]
+python benchmarks/forecast.py DATA [--epsilon 8] [--unit subject] [--runs 1] [--public-file FILE]
 """
 
 import argparse
@@ -35,12 +35,14 @@ def main():
     parser.add_argument("--epsilon", type=float, default=8)
     parser.add_argument("--unit", default="subject")
     parser.add_argument("--runs", type=int, default=1, help="Real runs to average; 0 skips them.")
+    parser.add_argument("--public-file", help="An encoder that was trained without DATA.")
     given = parser.parse_args()
     people = open_dataset(given.data).subjects
     chosen = {
         "data.source": given.data,
         "privacy.epsilon": given.epsilon,
         "privacy.unit": given.unit,
+        "model.public_file": given.public_file,
     }
     whole, trained = Pilot.open(chosen), round(len(people) * (1 - 1 / FOLDS))
     for half in people[::2], people[1::2]:

@@ -46,7 +46,7 @@ def test_a_plain_run_shows_each_target_by_name_and_promises_nothing(written, out
         "/home/someone",
         "ctivity,",
         "atigue",
-        "frozen",
+        "head on",
     ):
         assert absent not in page
 
