@@ -80,7 +80,7 @@ def test_the_bank_is_the_one_that_stored_models_were_fitted_to():
     features = model().features("state", movements())
     weights = torch.arange(features.shape[1]).cos()
     assert (features @ weights).tolist() == pytest.approx(
-        [26.235, 29.317, -8.453, -15.851, 14.577, 10.469], abs=2e-3
+        [47.76, 47.277, 12.163, -17.147, 22.414, 25.237], abs=2e-3
     )
 
 

@@ -20,6 +20,7 @@ from fedwear_common.settings.schema import FeatureGroup
 TEMPERATURES = torch.logspace(-0.3, 3.3, 37)
 DISTANCES = torch.logspace(-1, 2, 121)
 _LEAST_VARIANCE = 0.03  # Of a standardised input within classes, for distances.
+_SIGNED_PENALTY = 6.0  # Times the usual. Signs also show each person's habit of wearing the device.
 _ABSENT = -1e4  # The logit of a class that has no windows.
 
 
@@ -59,7 +60,8 @@ class ClassStatistics:
             [index for index, group in enumerate(groups) if group in used], dtype=torch.long
         )
         system = self.covariance.index_select(0, at).index_select(1, at)
-        system.diagonal().add_(penalty)
+        caution = [_SIGNED_PENALTY if groups[index] == "signed" else 1.0 for index in at.tolist()]
+        system.diagonal().add_(torch.tensor(caution), alpha=penalty)
         means = self.means[:, at].T
         factor, failed = torch.linalg.cholesky_ex(system)
         weights = torch.zeros_like(self.means.T)

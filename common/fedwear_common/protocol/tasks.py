@@ -141,7 +141,7 @@ class CrossValidate(_Task):
     `learning/discriminant.py` lays out the vector.
 
     Attributes:
-        gram: The sum of the `Gram` tasks in `parts`, as little-endian float64.
+        gram: The sum of the `Gram` tasks in `parts`, as little-endian float32.
         candidates: Each one's ridge penalty, and the groups of inputs that it uses.
     """
 

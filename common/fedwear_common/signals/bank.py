@@ -50,7 +50,8 @@ def _constant(values: NDArray[np.floating], like: Tensor) -> Tensor:
     return torch.from_numpy(values).to(like)
 
 
-def _energies(signals: Tensor, count: int) -> Tensor:
+def _energies(signals: Tensor, count: int, *, one_sided: bool = False) -> Tensor:
+    """Returns each filter's log mean response. A `one_sided` one tells a push from a pull."""
     _, channels, samples = signals.shape
     image = signals[:, :, None].contiguous(memory_format=torch.channels_last)
     energies = []
@@ -58,8 +59,9 @@ def _energies(signals: Tensor, count: int) -> Tensor:
         # An odd stride meets every phase of each dilation.
         stride, padding = (1, _TAPS // 2 * dilation) if samples < _SHORT else (3, 0)
         geometry = (1, stride), (0, padding), (1, dilation)
-        energies.append(functional.conv2d(image, _constant(taps, image), None, *geometry).abs())
-    return (torch.cat([energy.mean((2, 3)) for energy in energies], 1) + 0.003).log()
+        response = functional.conv2d(image, _constant(taps, image), None, *geometry)
+        energies.append((response.relu().square() if one_sided else response.abs()).mean((2, 3)))
+    return (torch.cat(energies, 1) + (1e-5 if one_sided else 0.003)).log()
 
 
 def _course(signals: Tensor) -> Tensor:
@@ -116,13 +118,15 @@ def bank_features(acc: Tensor, gyro: Tensor | None, rate: float) -> dict[str, Te
     acc = decimate(acc.mT, factor)
     gyro = None if gyro is None else decimate(gyro.mT, factor)
     invariant, upright = invariant_signals(acc, gyro), device_axes(acc, gyro, upright=True)
-    moving = upright - upright.mean(2, keepdim=True)
+    signed = device_axes(acc, gyro, upright=False)
+    moving, swaying = (axes - axes.mean(2, keepdim=True) for axes in (upright, signed))
     return {
         "invariant_energy": _energies(invariant, 16 * invariant.shape[1]),
         "axis_energy": _energies(moving, 36 * moving.shape[1]),
         "invariant_course": _course(invariant),
         "axis_course": compress(_course(upright)),
         **_distribution(torch.cat([invariant, compress(moving)], 1)),
-        "signed_course": compress(_course(device_axes(acc, gyro, upright=False))),
+        "signed_course": compress(_course(signed)),
+        "signed_energy": _energies(swaying, 16 * swaying.shape[1], one_sided=True),
         "signed_posture": _postures(acc),
     }

@@ -25,6 +25,7 @@ DEFINITIONS = {
     "invariant_course": "One of the four slowest cosine terms of an orientation-free signal.",
     "axis_course": "One of the four slowest cosine terms of an axis, set upright.",
     "signed_course": "One of the four slowest cosine terms of an axis, with its sign.",
+    "signed_energy": "The log power of the positive response of a random filter on the axes.",
     "signed_posture": "A random smooth function of where the axes point and how far they stray.",
     "range": "The minimum, maximum or deviation of a compressed motion signal.",
     "shares": "How much of a motion signal lies above its mean, or one deviation either side.",

@@ -112,16 +112,16 @@ def gram(task: Gram, context: TaskContext) -> Blocks:
     yield whole(pack_gram(design.T @ design))
 
 
-def _without(design: Tensor, packed: bytes) -> Tensor:
+def _without(design: Tensor, packed: bytes, dtype: str) -> Tensor:
     """Returns the cohort's Gram matrix less this subject's rows."""
-    everyone = unpack_gram(torch.tensor(np.frombuffer(packed, "<f8")), design.shape[1])
+    everyone = unpack_gram(torch.tensor(np.frombuffer(packed, dtype)).double(), design.shape[1])
     return everyone.addmm_(design.T, design, alpha=-1)
 
 
 def leave_out(task: LeaveOut, context: TaskContext) -> Blocks:
     design = _design(Gram(target=task.target), context)
     if len(design):
-        others, width = _without(design, task.gram), context.model.heads[task.target].width
+        others, width = _without(design, task.gram, "<f8"), context.model.heads[task.target].width
         heads = [solve_ridge(others, width, context.model.width, pair) for pair in task.penalties]
         yield whole((design[:, :-1] @ torch.cat(heads, 1) - design[:, -1:]).abs().mean(0))
 
@@ -129,7 +129,7 @@ def leave_out(task: LeaveOut, context: TaskContext) -> Blocks:
 def cross_validate(task: CrossValidate, context: TaskContext) -> Blocks:
     designs = [_design(part, context) for part in task.parts]
     width = context.model.heads[task.target].width
-    others = ClassStatistics.of(_without(torch.cat(designs), task.gram), width)
+    others = ClassStatistics.of(_without(torch.cat(designs), task.gram, "<f4"), width)
     inputs, labels = designs[0][:, :width].float(), designs[0][:, width + 1 :].argmax(1)
     groups = input_groups(context.model, task.target)
     yield whole(HeldOut.measure(others, groups, task.candidates, inputs, labels).vector())

@@ -41,9 +41,8 @@ class SummedGram:
     parts: tuple[Gram, ...]
     subjects: tuple[str, ...]
 
-    @property
-    def packed(self) -> bytes:
-        return pack_gram(self.gram).numpy().astype("<f8").tobytes()
+    def packed(self, dtype: str) -> bytes:
+        return pack_gram(self.gram).numpy().astype(dtype).tobytes()
 
     def __add__(self, other: "SummedGram") -> "SummedGram":
         subjects = tuple(name for name in self.subjects if name in set(other.subjects))
@@ -130,7 +129,7 @@ def _cross_validate(
     stage: str, target: str, rounds: Rounds, summed: SummedGram, candidates: Sequence[Candidate]
 ) -> HeldOut:
     task = CrossValidate(
-        target=target, gram=summed.packed, parts=summed.parts, candidates=tuple(candidates)
+        target=target, gram=summed.packed("<f4"), parts=summed.parts, candidates=tuple(candidates)
     )
     asked: list[str] = []
     for cohort in rounds.design.cohorts.census():  # Whole cohorts, which hide their members.

@@ -70,7 +70,7 @@ def _fit(model: Model, target: str, gram: Tensor, penalty: tuple[float, float]) 
 def _regression(stage: str, target: str, rounds: Rounds) -> None:
     summed = sum_gram(stage, Gram(target=target), rounds)
     # Windows share their recording's score, so only other subjects show what generalises.
-    trial = LeaveOut(target=target, gram=summed.packed, penalties=_PENALTIES)
+    trial = LeaveOut(target=target, gram=summed.packed("<f8"), penalties=_PENALTIES)
     errors = rounds.census(stage, trial, among=summed.subjects)
     assert errors is not None
     _fit(rounds.model, target, summed.gram, _PENALTIES[int(errors.vector.argmin())])
