@@ -33,6 +33,7 @@ from fedwear_simulation.datasets.catalogue import open_dataset
 from peers.stock_torch import SimCLR
 
 WINDOW, BATCH, STEPS = 400, 64, 4
+MODELS = {"paper": {"recipe": "paper"}, "strided": {"model.encoder": "strided"}, "default": {}}
 
 
 def stock():
@@ -61,9 +62,9 @@ def product_rates():
     return {"full": full, "mixed": max(full, rate(square.bfloat16()))}
 
 
-def ours(recipe, precision):
+def ours(name, precision):
     work = {"pretrain.batch": BATCH, "pretrain.steps": STEPS, "pretrain.precision": precision}
-    settings = resolve({"recipe": recipe} | work)
+    settings = resolve(MODELS[name] | work)
     contract = Contract(sensors=("acc",), rate=50, window=WINDOW, hop=100)
     model = Model.initial(
         ModelSpec(contract=contract, architecture=settings.model.architecture()), 0
@@ -102,8 +103,8 @@ def main():
     repeats = parser.parse_args().repeats
     torch.set_num_threads(1)
     trainers = {("stock PyTorch", "paper", "full"): stock()}
-    for recipe, precision in product(("paper", "fast"), ("full", "mixed")):
-        trainers["fedwear", recipe, precision] = ours(recipe, precision)
+    for name, precision in product(MODELS, ("full", "mixed")):
+        trainers["fedwear", name, precision] = ours(name, precision)
     rates = {name: [] for name in trainers}
     for _ in range(repeats + 1):
         for name, train in trainers.items():

@@ -25,7 +25,8 @@ _PRETRAINING = {
     "pretrain.server_momentum": 0,
     "finetune.rounds": 0,
 }
-_THOUSAND = {
+_STRIDED = {"model.encoder": "strided"}  # The peers have this one, and the paper's.
+_THOUSAND = _STRIDED | {
     "data.source": "synthetic:1000",
     "data.test_subjects": "none",
     "federation.cohort": 1000,
@@ -35,7 +36,7 @@ _THOUSAND = {
 # Name: the work of a round, the peers, and the precisions.
 ROUNDS = {
     "paper": ({"recipe": "paper", "pretrain.rounds": 3}, ["flower", "pfl"], ["full", "mixed"]),
-    "default": ({"pretrain.rounds": 8}, ["flower", "pfl"], ["full", "mixed"]),
+    "strided": (_STRIDED | {"pretrain.rounds": 8}, ["flower", "pfl"], ["full", "mixed"]),
     "thousand-one-step": (
         _THOUSAND | {"pretrain.steps": 1, "pretrain.batch": 16},
         ["flower"],

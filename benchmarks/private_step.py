@@ -45,7 +45,7 @@ NOISE = Noise(unit="segment", trust="local", multiplier=1, clip=1)
 
 
 class Stock(nn.Module):
-    """The default encoder and its head, as anyone would write them for Opacus."""
+    """The strided encoder and its head, as anyone would write them for Opacus."""
 
     def __init__(self, model: Model) -> None:
         super().__init__()

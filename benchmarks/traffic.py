@@ -15,8 +15,7 @@ from trials import arguments, kept, spread
 
 ROWS = {
     "features-alone": {"model.encoder": "none"},
-    "3-rounds": {"pretrain.rounds": 3, "finetune.rounds": 0},
-    "10-rounds": {"pretrain.rounds": 10, "finetune.rounds": 0},
+    "quick": {"recipe": "quick"},
     "default": {},
     "subject-8": {"privacy.epsilon": 8},
 }

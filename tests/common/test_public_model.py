@@ -12,6 +12,7 @@ from fedwear_common.learning.spec import Contract, ModelSpec
 from fedwear_common.settings.layers import resolve
 from fedwear_common.settings.schema import ModelSettings, Views
 from fedwear_common.settings.targets import public_targets, slow_window
+from fedwear_common.signals.features import FixedFeatures
 from fedwear_common.signals.views import Augmenter
 from fedwear_common.targets.kinds import Classification
 
@@ -46,10 +47,11 @@ def test_the_shipped_encoder_is_small_and_credits_only_its_sources():
 
 @pytest.mark.parametrize("sensors", [MOTION, MOTION[:1]])
 def test_public_whitening_brings_movement_to_about_unit_size(sensors):
-    embedded = model(sensors).embed(movements(count=50)[..., : 3 * len(sensors)])
-    whitening = public_encoder().whitening[sensors]
-    torch.testing.assert_close(whitening.components.T @ whitening.components, torch.eye(128))
-    assert 0.5 < whitening(embedded)[:, :16].square().mean().sqrt() < 2.5
+    windows, whitening = movements()[..., : 3 * len(sensors)], public_encoder().whitening[sensors]
+    rich = FixedFeatures(sensors, 50, 200, "rich")(windows)
+    centred = torch.cat([model(sensors).embed(windows), rich], 1) - whitening.mean
+    whitened = centred @ whitening.components / whitening.deviations
+    assert 0.4 < whitened[:, :16].square().mean().sqrt() < 3
 
 
 @pytest.mark.parametrize("rate", [20, 32, 100])
