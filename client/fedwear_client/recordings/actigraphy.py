@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from fedwear_client.recordings.cells import Floats
 from fedwear_client.recordings.files import File
-from fedwear_client.recordings.source import Samples
+from fedwear_client.recordings.source import SampleBlock
 from fedwear_common.errors import InputError
 from fedwear_common.storage import cache_folder
 from fedwear_common.stored import cause
@@ -35,11 +35,11 @@ class Decoded:
     def times(self, table: str, rows: NDArray[np.int64] | slice = slice(None)) -> Floats:
         return np.asarray((self.tables[table]["datetime"][rows] + 500) // 1000, float)
 
-    def temperature(self) -> Samples:
+    def temperature(self) -> SampleBlock:
         """The reading of each block, spread over every 32nd sample so that it has no gaps."""
         times = self.times("high_frequency", slice(None, None, 32))
         readings = self.times("low_frequency"), self.tables["low_frequency"]["temperature"]
-        return Samples(times, {"temp": np.interp(times, *readings)[:, None]})
+        return SampleBlock(times, {"temp": np.interp(times, *readings)[:, None]})
 
 
 def decode(file: File, pieces: Iterable[bytes], *, glance: bool = False) -> Iterator[Decoded]:

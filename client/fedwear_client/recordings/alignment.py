@@ -54,6 +54,7 @@ class Alignment:
     Attributes:
         terms: By sensor. Where one has no unit, each segment guesses its own.
         origin: The time of row 0, in microseconds.
+        repeated: The seconds that were taken out, because an earlier recording has them.
     """
 
     def __init__(self, reading: Reading, preparation: Preparation) -> None:
@@ -67,6 +68,7 @@ class Alignment:
             sensor: [replace(term, unit=term.unit or stated_unit(terms)) for term in terms]
             for sensor, terms in reading.sensors.items()
         }
+        self.repeated = 0.0
         self.localiser = next(iter(self.terms.values()))[0].localiser
         self._streams = [term.stream for terms in self.terms.values() for term in terms]
         runs = [stream.coverage for stream in self._streams if len(stream.coverage.first)]
@@ -120,6 +122,8 @@ class Alignment:
                 inferred.append(f"{sensor} time: rows at {sensors[sensor].rate:g} Hz")
             if sensor == ACCELERATION and (asleep := dropped[ZERO_ROWS] / term.stream.rate) >= 1:
                 notes = [*notes, f"{asleep:,.0f} s of zeros, from idle sleep, are left as a gap."]
+        if self.repeated >= 1:
+            notes = [*notes, f"{self.repeated:,.0f} s that an earlier recording has are left out."]
         dropped["repeated timestamps, averaged"] = max(s.coverage.repeats for s in self._streams)
         dropped["steps back in time, sorted"] = max(s.unordered for s in self._streams)
         return RecordingFacts(

@@ -16,7 +16,7 @@ from fedwear_client.recordings.labels import read_labels
 from fedwear_client.recordings.overlap import Recorded, keep_new_time
 from fedwear_client.recordings.placing import Intervals, Matching
 from fedwear_client.recordings.problems import ProblemList
-from fedwear_client.recordings.reading import Reading, read_recording
+from fedwear_client.recordings.reading import ZERO_ROWS, Reading, read_recording
 from fedwear_client.recordings.subjects import Subject
 from fedwear_client.recordings.targets import LabelCoder, TextAmongLabels, resolve_targets
 from fedwear_common.signals.sensors import Preparation
@@ -111,6 +111,7 @@ class Assembler:
         """Settles a recording's units and stretches. None if nothing of it is to be written."""
         if not reading.sensors:
             self._dropped["recordings without samples of these sensors"] += 1
+            self._dropped[ZERO_ROWS] += reading.dropped[ZERO_ROWS]
             return None
         alignment, recording = Alignment(reading, self._preparation), reading.recording
         unfit = ProblemList()
@@ -129,11 +130,10 @@ class Assembler:
             # It may repeat a labelled one, and that time would then count as two segments.
             self._dropped["unlabelled recordings that no date tells from the labelled"] += 1
             return None
-        if dated:
-            seconds, fault = keep_new_time(recording, alignment, self._earlier, sealed=self._sealed)
-            self._dropped["seconds that an earlier recording has too"] += round(seconds)
-            if fault:
-                self._by_value.add(fault)
+        if dated and (
+            fault := keep_new_time(recording, alignment, self._earlier, sealed=self._sealed)
+        ):
+            self._by_value.add(fault)
         return alignment
 
     def _others(self) -> int:

@@ -140,12 +140,12 @@ class Cells:
         found = (pc.match_substring_regex(text, pattern) for pattern in (_CLOCK_TIME, _ZONE))
         return np.asarray(pc.and_(*found).to_numpy(zero_copy_only=False))
 
-    def offset_changes(self) -> list[tuple[int, float]]:
-        """The first row that states a UTC offset, and the one from which another holds, if any.
+    def offset_changes(self, timed: NDArray[np.bool_]) -> list[tuple[int, float]]:
+        """The first `timed` row, if it states a UTC offset, and the row from which another holds.
 
         Offsets are in microseconds. A block of rows is too short for more changes than one.
         """
-        rows = np.flatnonzero(self.array.is_valid().to_numpy(zero_copy_only=False))
+        rows = np.flatnonzero(timed)
         if not len(rows) or (first := self._offset(rows[0])) is None:
             return []
         changes = [(int(rows[0]), first)]

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
+from unicodedata import normalize
 
 from fedwear_common.signals.sensors import SENSORS, SensorName
 from fedwear_common.signals.units import (
@@ -69,7 +70,7 @@ class Column:
 
 @lru_cache(maxsize=1024)
 def recognise(name: str) -> Column | None:
-    bracketed = re.fullmatch(r"([^(\[]*)[(\[](.*)[)\]]\s*", name)
+    bracketed = re.fullmatch(r"([^(\[]*)[(\[](.*)[)\]]\s*", normalize("NFKC", name))
     if bracketed and (column := _columns().get(plain(bracketed[1]))):
         if not (stated := bracketed[2].strip()) or column.unit:
             return column
@@ -97,7 +98,7 @@ def how_to_state(sensor: SensorName, unit: str | None = None) -> str:
 
 
 def without_unit(name: str) -> str:
-    return re.sub(r"^([^(\[]*)[(\[].*[)\]]", r"\1", name)
+    return re.sub(r"^([^(\[]*)[(\[].*[)\]]", r"\1", normalize("NFKC", name))
 
 
 def quantity_of_file(stem: str) -> Quantity | None:

@@ -31,14 +31,13 @@ class Recorded:
 
 def keep_new_time(
     recording: Recording, alignment: Alignment, earlier: list[Recorded], *, sealed: bool
-) -> tuple[float, InputError | None]:
+) -> InputError | None:
     """Takes out of `alignment` the time that `earlier` recordings cover, and joins them.
 
     Unlabelled recordings may repeat labelled ones, unless they are `sealed` into segments.
 
     Returns:
-        The seconds taken out, and the fault if they came from another device. Only that fault
-        depends on a recorded value.
+        The fault, if that time came from another device. Only this depends on a recorded value.
     """
     origin, row, kept = alignment.origin, SECOND / alignment.rate, alignment.stretches
     whole = left = sum(stretch.stop - stretch.first for stretch in kept)
@@ -63,7 +62,8 @@ def keep_new_time(
         every = -(-len(times) // _PROBES)
         probes[sensor] = times[::every].copy(), values[::every].copy()
     earlier.append(Recorded(recording, spans, probes))
-    return (whole - left) / alignment.rate, fault
+    alignment.repeated = (whole - left) / alignment.rate
+    return fault
 
 
 def _fault(

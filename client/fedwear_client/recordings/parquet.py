@@ -1,4 +1,4 @@
-"""Parquet as a `Table`."""
+"""Parquet as a `FileTable`."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager

@@ -15,7 +15,7 @@ from fedwear_client.recordings.cells import Block, Floats, tidy
 from fedwear_client.recordings.columns import recognise, without_unit
 from fedwear_client.recordings.file_names import mentions
 from fedwear_client.recordings.files import File, stem
-from fedwear_client.recordings.table import MAX_LINE_BYTES, Table, open_table
+from fedwear_client.recordings.table import MAX_LINE_BYTES, FileTable, open_table
 from fedwear_common.errors import InputError
 from fedwear_common.record import Record
 from fedwear_common.signals.reading_options import ReadingOptions
@@ -23,8 +23,8 @@ from fedwear_common.signals.units import plain
 from fedwear_common.storage import cache_folder, write_atomically
 
 MOST_PEOPLE = 100_000
-_PERSON_WORDS = ("subject", "subj", "participant", "user", "person", "patient", "volunteer", "pid")
-PERSON_COLUMN = rf"({'|'.join(_PERSON_WORDS)})(id|name|no|nr|number|code)?"
+_PERSON_WORDS = "sub|subj|subject|participant|user|person|patient|volunteer|wearer|pid"
+PERSON_COLUMN = rf"({_PERSON_WORDS})(id|name|no|nr|number|code)?"
 _DEVICE_COLUMN = r"device(id|name|type)?|(sensor|body)?(position|placement)|sensor(id|location)"
 
 
@@ -57,7 +57,7 @@ def _may_name_people(file: File) -> bool:
         return True
     with closing(file.blocks(MAX_LINE_BYTES)) as blocks:
         start = next(blocks, b"").lower()
-    return any(word.encode() in start for word in _PERSON_WORDS)
+    return any(word.encode() in start for word in _PERSON_WORDS.split("|"))
 
 
 @lru_cache(maxsize=256)
@@ -71,12 +71,19 @@ def _index(file: File, identity: tuple[object, ...]) -> PeopleIndex:
         return PeopleIndex.unpack(path.read_bytes())
     names: dict[str, str] = {}
     blocks: dict[str, dict[int, int]] = {}
+    rows: Counter[str] = Counter()
     for number, block in enumerate(table.blocks((), [column])):
-        for name in filter(None, block[column].names()[0]):
+        found, codes = block[column].names()
+        for name, count in zip(found, np.bincount(codes, minlength=len(found)), strict=True):
+            if name in ("", table.names[column]):  # Files that were joined repeat their header.
+                continue
             names.setdefault(key := match_key(name), name)
+            rows[key] += count
             blocks.setdefault(key, {})[number] = block[column].row
         if len(names) > MOST_PEOPLE:
             raise InputError(f"{file}: it names over {MOST_PEOPLE:,} people. Split it.")
+    # A single row, such as a spreadsheet's total, is nobody's recording.
+    names = {key: name for key, name in names.items() if rows[key] > 1}
     index = PeopleIndex(names=names, blocks={k: tuple(own.items()) for k, own in blocks.items()})
     with suppress(OSError):
         path.parent.mkdir(mode=0o700, exist_ok=True)
@@ -92,7 +99,7 @@ def _column(names: Sequence[str], pattern: str) -> int | None:
 class RowFilter:
     """Keeps the rows of a table that are one person's and, if one is chosen, one device's."""
 
-    def __init__(self, table: Table, options: ReadingOptions) -> None:
+    def __init__(self, table: FileTable, options: ReadingOptions) -> None:
         self._file, self._choice = table.file, options.device
         self._person = _column(table.names, PERSON_COLUMN)
         self._device = _column(table.names, _DEVICE_COLUMN)

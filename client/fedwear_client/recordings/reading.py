@@ -17,7 +17,7 @@ from fedwear_client.recordings.formats import open_source
 from fedwear_client.recordings.grouping import Recording
 from fedwear_client.recordings.paced import PacedStream
 from fedwear_client.recordings.problems import ProblemList
-from fedwear_client.recordings.source import Candidate, Query, Samples, Source
+from fedwear_client.recordings.source import Candidate, Query, SampleBlock, SensorFile
 from fedwear_client.recordings.stream import MAX_AT_ONE_TIME, SortedStream, Spooled, Values
 from fedwear_client.recordings.targets import LabelCoder
 from fedwear_client.recordings.units import gravity_free, includes
@@ -36,7 +36,7 @@ ZERO_ROWS = "rows of zeros, as a sleeping device writes them"
 class Term:
     """A stream as its file has it. A sensor is one term, or linear acceleration plus gravity."""
 
-    source: Source
+    source: SensorFile
     stream: Spooled
     unit: PhysicalUnit | None
     localiser: Localiser
@@ -109,10 +109,10 @@ def _choose_sources(
     sensors: Collection[SensorName],
     options: ReadingOptions,
     problems: ProblemList,
-) -> dict[Quantity, Source]:
+) -> dict[Quantity, SensorFile]:
     """The first file that holds each wanted quantity. Files named for others stay closed."""
     wanted = {*sensors, *(("linear", "gravity") if ACCELERATION in sensors else ())}
-    files, sources = reading.recording.sensor_files, dict[Quantity, Source]()
+    files, sources = reading.recording.sensor_files, dict[Quantity, SensorFile]()
     for file in files:
         if len(files) > 1 and sensor_word(file.stem)[0] not in (*wanted, None):
             continue
@@ -130,7 +130,12 @@ class _Loader:
     """Reads one file into streams that live as long as `stack`."""
 
     def __init__(
-        self, source: Source, query: Query, options: ReadingOptions, stack: ExitStack, sealed: bool
+        self,
+        source: SensorFile,
+        query: Query,
+        options: ReadingOptions,
+        stack: ExitStack,
+        sealed: bool,
     ) -> None:
         self._source, self._query, self._options = source, query, options
         self._stack, self._sealed = stack, sealed
@@ -158,7 +163,7 @@ class _Loader:
             for q, own in self._streams.items()
         }
 
-    def _add(self, samples: Samples) -> None:
+    def _add(self, samples: SampleBlock) -> None:
         wanted = {q: v for q, v in samples.values.items() if q in self._query.quantities}
         if not wanted or not len(samples.times):
             return

@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedwear_client.recordings import columns as known
-from fedwear_client.recordings.cells import Block, Floats, is_number, is_time_of_day
+from fedwear_client.recordings.cells import Block, Floats, is_number, is_time_of_day, parse_offset
 from fedwear_client.recordings.clock import SECOND, Clock, is_date
 from fedwear_client.recordings.columns import Column, Quantity, recognise
-from fedwear_client.recordings.file_names import sensor_word
+from fedwear_client.recordings.file_names import sensor_word, words
 from fedwear_client.recordings.people import RowFilter
-from fedwear_client.recordings.source import Candidate, Query, Samples, Source
-from fedwear_client.recordings.table import Table, head_cells
+from fedwear_client.recordings.source import Candidate, Query, SampleBlock, SensorFile
+from fedwear_client.recordings.table import FileTable, head_cells
 from fedwear_client.recordings.targets import label_column
 from fedwear_client.recordings.zones import HOUR, Timebase
 from fedwear_common.errors import InputError
@@ -36,7 +36,7 @@ class Feed:
 class Sheet:
     """Without a `time` column, rows tick at `rate`. `unlabelled` columns label no target."""
 
-    table: Table
+    table: FileTable
     feeds: dict[Quantity, Feed]
     time: int | None = None
     clock: Clock = field(default_factory=lambda: Clock(numeric=True))
@@ -49,7 +49,7 @@ class Sheet:
         feeds = {q: replace(feed, unit=feed.unit or units.get(q)) for q, feed in self.feeds.items()}
         return replace(self, feeds=feeds)
 
-    def source(self, name: str, options: ReadingOptions, android: bool | None = None) -> Source:
+    def source(self, name: str, options: ReadingOptions, android: bool | None = None) -> SensorFile:
         """The sheet as a file of the format `name`."""
         table = self.table
         if not table.head:
@@ -60,7 +60,7 @@ class Sheet:
                 "rate in a first line such as '# 50 Hz'."
             )
         units = {quantity: feed.unit for quantity, feed in self.feeds.items()}
-        return Source(
+        return SensorFile(
             table.file,
             name,
             units,
@@ -70,7 +70,7 @@ class Sheet:
             table.names,
         )
 
-    def _read(self, query: Query, options: ReadingOptions) -> Iterator[Samples]:
+    def _read(self, query: Query, options: ReadingOptions) -> Iterator[SampleBlock]:
         table, chosen = self.table, RowFilter(self.table, options)
         names = ["" if i in self.unlabelled else name for i, name in enumerate(table.names)]
         places = ((coder, label_column(names, coder.name)) for coder in query.coders)
@@ -97,7 +97,7 @@ class Sheet:
             if self.timebase.starts:
                 times = self.timebase.dated(times)
             chosen.note(block, own, times)
-            yield Samples(
+            yield SampleBlock(
                 times,
                 {q: _side_by_side(block, columns)[own] for q, columns in feeds.items()},
                 {coder.name: coder.values(block[column])[own] for coder, column in labels},
@@ -112,7 +112,7 @@ class Sheet:
             timebase.unit = clock.unit
             timebase.local |= clock.counts_days
         elif not timebase.local:
-            for row, offset in cells.offset_changes():
+            for row, offset in cells.offset_changes(np.isfinite(times)):
                 if not timebase.offsets or timebase.offsets[-1][1] != offset:
                     timebase.offsets.append((times[row], offset))
         return times
@@ -127,7 +127,7 @@ def _side_by_side(block: Block, columns: Sequence[int]) -> NDArray[np.float32]:
 
 
 def named_sheet(
-    candidate: Candidate, table: Table | None = None, *, day_first: bool | None = None
+    candidate: Candidate, table: FileTable | None = None, *, day_first: bool | None = None
 ) -> Sheet:
     """Reads a table's header by the spellings that all formats share.
 
@@ -182,8 +182,14 @@ def timed_by(
     texts = cells.array.to_pylist()
     numeric = any(is_number(text) and "inf" not in text.lower() for text in texts)
     clock = Clock(numeric, unit, any(map(is_time_of_day, texts)), day_first)
-    local = not numeric and not cells.zoned().any()
-    return replace(sheet, time=index, clock=clock, timebase=Timebase(local=local))
+    timebase = Timebase(local=not numeric and not cells.zoned().any())
+    # The header may state the zone instead, as in "time (UTC)" or "time (+01:00)".
+    stated = re.search(r"[(\[]((?i:utc|gmt)? ?[-+]\d[\d:]*|\d\d:\d\d)[)\]]", cells.column)
+    if timebase.local and stated and (offset := parse_offset(stated[1])) is not None:
+        timebase.offsets.append((0, offset))
+    elif {"utc", "gmt"} & {*words(cells.column)}:
+        timebase.local = False
+    return replace(sheet, time=index, clock=clock, timebase=timebase)
 
 
 def first_times(sheet: Sheet) -> Floats:
@@ -248,7 +254,7 @@ def _some(names: Sequence[str]) -> list[str]:
     return [name[:40] for name in names[:8]]
 
 
-def unreadable(table: Table, cause: str) -> InputError:
+def unreadable(table: FileTable, cause: str) -> InputError:
     """The error for a table that is no recording, with the remedy that fits what it seems to be."""
     file, remedy = table.file, "Move other files out of the folder."
     names = table.names or re.split(r"[,;\t\n]", table.title)

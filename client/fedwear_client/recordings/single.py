@@ -1,12 +1,17 @@
 """Recordings prepared one at a time for a model that needs all of its sensors."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryFile
 
+import numpy as np
+
 from fedwear_client.recordings.assembly import Assembler
+from fedwear_client.recordings.columns import ACCELERATION
 from fedwear_client.recordings.grouping import Recording
-from fedwear_client.recordings.prepared import Prepared
+from fedwear_client.recordings.prepared import Prepared, Spans
+from fedwear_client.recordings.reading import ZERO_ROWS
 from fedwear_client.recordings.subjects import find_cohort, find_owner
 from fedwear_common.errors import InputError
 from fedwear_common.signals.reading_options import NO_OPTIONS, ReadingOptions
@@ -50,11 +55,23 @@ def _prepare(
 ) -> Prepared:
     with TemporaryFile(dir=cache_folder()) as file:
         index = assembler.write([recording], file)
-        found = {sensor for facts in index.facts.recordings for sensor in facts.sensors}
+        facts, prepared = index.facts, index.attach(file, channel_count(preparation.sensors))
+        found = {sensor for own in facts.recordings for sensor in own.sensors}
+        slept = ZERO_ROWS in facts.dropped or any(ZERO_ROWS in r.dropped for r in facts.recordings)
+        if slept and ACCELERATION not in found:  # That is a gap, and no fault.
+            nothing = Spans(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))
+            note = "it holds nothing but zeros, from idle sleep."
+            return replace(
+                prepared,
+                signal=prepared.signal[:0],
+                stretches=nothing,
+                timeline=None,
+                notes=(note,),
+            )
         if missing := [sensor for sensor in preparation.sensors if sensor not in found]:
             columns = ", ".join(name for sensor in missing for name in SENSORS[sensor].channels)
             raise InputError(
                 f"{place}: it has no samples of {' or '.join(missing)}, which the model needs. "
                 f"Give a recording with {columns}, or use a model trained without."
             )
-        return index.attach(file, channel_count(preparation.sensors))
+        return prepared

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from fedwear_client.recordings.cells import Floats, Row
 from fedwear_client.recordings.columns import Quantity, recognise
 from fedwear_client.recordings.files import File
-from fedwear_client.recordings.table import Table, open_table
+from fedwear_client.recordings.table import FileTable, open_table
 from fedwear_client.recordings.targets import LabelCoder
 from fedwear_client.recordings.zones import Timebase
 from fedwear_common.signals.reading_options import ReadingOptions
@@ -20,7 +20,7 @@ from fedwear_common.signals.units import PhysicalUnit
 
 
 @dataclass(frozen=True)
-class Samples:
+class SampleBlock:
     """A block of a file's rows, small enough to hold in memory.
 
     Attributes:
@@ -51,7 +51,7 @@ class Query:
 
 
 @dataclass(frozen=True)
-class Source:
+class SensorFile:
     """A file whose format is known.
 
     Attributes:
@@ -68,7 +68,7 @@ class Source:
     file: File
     format: str
     units: Mapping[Quantity, PhysicalUnit | None]
-    read: Callable[[Query], Iterator[Samples]]
+    read: Callable[[Query], Iterator[SampleBlock]]
     timebase: Timebase = field(default_factory=Timebase)
     android: bool | None = None
     names: Row = ()
@@ -90,7 +90,7 @@ class Candidate:
     options: ReadingOptions
 
     @cached_property
-    def table(self) -> Table:
+    def table(self) -> FileTable:
         """The file as delimited text or Parquet."""
         return open_table(self.file, recognise)
 
@@ -111,6 +111,6 @@ class Format:
         signature: The bytes that its files start with, if other programs use the same suffix.
     """
 
-    open: Callable[[Candidate], Source | None]
+    open: Callable[[Candidate], SensorFile | None]
     suffixes: tuple[str, ...] = ()
     signature: bytes = b""

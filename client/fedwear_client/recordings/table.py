@@ -28,7 +28,7 @@ _THREADS = 4
 T = TypeVar("T")
 
 
-class Table(Protocol):
+class FileTable(Protocol):
     @property
     def file(self) -> File: ...
 
@@ -62,7 +62,7 @@ class Table(Protocol):
 
 def open_table(
     file: File, knows: Callable[[str], object], rename: Callable[[str], str] = str
-) -> Table:
+) -> FileTable:
     """Its header is the early row in which `knows` recognises the most names, once renamed."""
     if file.has_suffix(".parquet"):
         return Parquet.open(file, rename)
@@ -87,13 +87,13 @@ def open_table(
     else:
         top = first = next((i for i, row in enumerate(rows) if _is_data(row)), len(rows))
     head = tuple(row for row in rows[first:] if any(row))
-    title = "".join(lines[:top])
+    title = "".join(line.rstrip("\r\n") + "\n" for line in lines[:top])
     return DelimitedText(
         file, names, head, title, delimiter, sum(map(len, raw[:first])), delimiter != ","
     )
 
 
-def head_cells(table: Table, column: int, rows: int | None = None) -> Cells:
+def head_cells(table: FileTable, column: int, rows: int | None = None) -> Cells:
     """The first rows of one column."""
     texts = [row[column] if column < len(row) else "" for row in table.head[:rows]]
     name = table.names[column] if column < len(table.names) else str(column + 1)
@@ -230,6 +230,8 @@ def _with_units(names: Row, row: Row) -> Row | None:
     if len(row) != len(names) or any(_is_data((cell,)) for cell in row):
         return None
     pairs = list(zip(names, row, strict=True))
+    if set(row) <= {"", "-"}:
+        return names
     if not any((c := recognise(name)) and unit_of(c.quantity, cell) for name, cell in pairs):
         return None
     return tuple(f"{n} ({unit})" if unit and n == without_unit(n) else n for n, unit in pairs)

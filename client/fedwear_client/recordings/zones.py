@@ -1,9 +1,10 @@
 """What a file's times mean, and how local times become Unix times."""
 
 from bisect import bisect_right
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from zoneinfo import ZoneInfo
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
 
@@ -23,6 +24,7 @@ class Timebase:
         local: Whether its dates are a wall clock's. Else they are Unix times.
         offsets: Each time on the file's clock from which it states another UTC offset, with that
             offset. The first holds for earlier times too.
+        zone: The name of the time zone that it states.
         steady: Whether the clock is a device's own, which ignores daylight saving.
         unit: The unit of its time column, if that holds numbers.
         starts: For a file that counts elapsed time from a stated date: each elapsed time at which
@@ -31,6 +33,7 @@ class Timebase:
 
     local: bool = False
     offsets: list[tuple[float, float]] = field(default_factory=list)
+    zone: str | None = None
     steady: bool = False
     unit: PhysicalUnit | None = None
     starts: list[tuple[float, float]] = field(default_factory=list)
@@ -55,6 +58,9 @@ class Localiser:
 
     def __init__(self, timebase: Timebase, timezone: str | None) -> None:
         self._timebase, self._zone = timebase, ZoneInfo(timezone) if timezone else None
+        if not timezone and timebase.zone:
+            with suppress(ZoneInfoNotFoundError, ValueError, OSError):
+                self._zone = ZoneInfo(timebase.zone)
         self._last, self._offset = np.nan, 0.0
 
     @property

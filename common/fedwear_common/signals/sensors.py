@@ -97,8 +97,10 @@ SENSORS: dict[str, Sensor] = {
         spellings="gyro gyroscope gyr rotationrate motionrotationrate gyrorotation "
         "angularvelocity w g",
         units={
-            PhysicalUnit("rad/s", 1.0): "rads radsec rps radianss radianspersecond",
-            PhysicalUnit("deg/s", math.pi / 180): "degs degsec dps degreess degreespersecond",
+            PhysicalUnit("rad/s", 1.0): "rads radsec rps radians radianss rads1 radianspersecond",
+            PhysicalUnit(
+                "deg/s", math.pi / 180
+            ): "degs degsec dps degrees degreess degs1 degreespersecond",
             PhysicalUnit("mdeg/s", math.pi / 180e3): "mdps mdegs",
         },
         guesses={"rad/s": (0, 40), "deg/s": (40, 2500)},

@@ -139,7 +139,9 @@ def render(report: DataCheck) -> RenderableType:
         ],
         "Dropped or mended": [f"{what}: {count:,}" for what, count in dropped.items()],
         "Signal to look at": [
-            f"{name}, {note}" for name, own in report.subjects.items() for note in own.notes
+            note if note.startswith(f"{name}:") else f"{name}/{note}"
+            for name, own in report.subjects.items()
+            for note in own.notes
         ],
         "Not read": report.unread_files,
         "Files of no subject": filter(None, [_some(report.ignored_files)]),

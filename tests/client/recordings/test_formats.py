@@ -164,6 +164,15 @@ def test_sensor_logger_s_single_file(motion, read):
     assert_motion(read(frame, BOTH), motion)
 
 
+def test_a_zone_may_stand_in_the_header_or_in_sensor_logger_s_metadata(motion, read):
+    frame = table("x,y,z", motion[1])
+    for name, unix in (("time (UTC)", 1718701200), ("time (-0700)", 1718701200 + 7 * 3600)):
+        timeline = read(frame.assign(**{name: local_times(motion[0])})).timeline
+        assert (timeline.unix[0], timeline.wall_clock[0]) == (unix, False)
+    metadata = {"Metadata.csv": "platform,recording timezone\nios,Asia/Kolkata"}
+    assert read(sensor_logger(motion, "ios", "false", 1) | metadata).timeline.utc_offset == 19_800
+
+
 def test_sensorlog_s_label_is_the_wearer_s_and_not_ios_s_guess(motion, study):
     names = ["motionTimestamp_sinceReboot(s)", *(f"accelerometerAcceleration{a}(G)" for a in "XYZ")]
     log = table(",".join(names), *motion[:2]).assign(**{"activity(txt)": "unknown", "label(N)": 2})
@@ -220,15 +229,15 @@ def test_shimmer_s_wrapped_names_and_row_of_units(sep, motion, read):
 
 PLUG_IN = """
 import numpy as np
-from fedwear_client.recordings.source import Format, Samples, Source
+from fedwear_client.recordings.source import Format, SampleBlock, SensorFile
 
 def open_floats(candidate):
     def read(query):
         with candidate.file.open() as handle:
             values = np.frombuffer(handle.read()).reshape(-1, 3)
-        yield Samples(np.arange(len(values)) * 20_000.0, {"acc": values})
+        yield SampleBlock(np.arange(len(values)) * 20_000.0, {"acc": values})
 
-    return Source(candidate.file, "Floats", {"acc": None}, read)
+    return SensorFile(candidate.file, "Floats", {"acc": None}, read)
 
 FLOATS = Format(open_floats, (".floats",))
 """

@@ -53,6 +53,11 @@ def test_a_subject_column_beats_the_files_names(
         assert set(prepared.labels["fatigue"].value) == {number}
 
 
+def test_a_repeated_header_or_a_total_is_no_person(marked, study):
+    text = "".join(marked(0.1).assign(user=name).to_csv(index=False) for name in "abc")
+    assert study({"all.csv": text + ",,,,,,,Total"}).subjects == ("a", "b", "c")
+
+
 def test_a_fault_in_one_person_s_rows_is_theirs_alone(marked, study):
     rows = pd.concat([marked(0.1).assign(user="a"), marked("broken").assign(user="b")])
     report = check(study({"all.csv": rows}))

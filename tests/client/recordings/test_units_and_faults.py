@@ -113,6 +113,8 @@ def test_zeros_are_a_gap_even_if_they_fill_most_of_a_file(walk, read):
     prepared = read(frame)
     assert (prepared.stretches.value.tolist(), len(prepared.signal)) == ([0, 52], 800)
     assert any("44 s of zeros" in note for note in prepared.notes)
+    asleep = read(frame[400:2600], ("acc", "gyro"))
+    assert (len(asleep.signal), "nothing but zeros" in asleep.notes[0]) == (0, True)
 
 
 @pytest.fixture

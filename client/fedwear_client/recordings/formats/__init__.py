@@ -23,7 +23,7 @@ from fedwear_client.recordings.formats import (
     shimmer,
 )
 from fedwear_client.recordings.sheet import unreadable
-from fedwear_client.recordings.source import Candidate, Format, Source
+from fedwear_client.recordings.source import Candidate, Format, SensorFile
 from fedwear_client.recordings.table import open_table
 from fedwear_client.recordings.targets import target_of_table
 from fedwear_common.errors import InputError
@@ -80,7 +80,7 @@ _UNREAD = {
 }
 
 
-def open_source(candidate: Candidate) -> Source:
+def open_source(candidate: Candidate) -> SensorFile:
     """Offers a file to each format that takes its suffix. Raises InputError if none knows it."""
     file = candidate.file
     for format in _allowed(candidate.options):

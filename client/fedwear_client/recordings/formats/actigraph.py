@@ -19,8 +19,8 @@ from fedwear_client.recordings.cells import Cells, parse_offset
 from fedwear_client.recordings.columns import VECTORS, G, recognise
 from fedwear_client.recordings.files import File, list_archive
 from fedwear_client.recordings.sheet import named_sheet
-from fedwear_client.recordings.source import Candidate, Format, Query, Samples, Source
-from fedwear_client.recordings.table import DelimitedText, Table
+from fedwear_client.recordings.source import Candidate, Format, Query, SampleBlock, SensorFile
+from fedwear_client.recordings.table import DelimitedText, FileTable
 from fedwear_client.recordings.zones import Timebase
 from fedwear_common.errors import InputError
 from fedwear_common.signals.units import plain
@@ -31,21 +31,21 @@ _SEPARATOR, _ACTIVITY, _PARAMETERS, _ACTIVITY_2 = 0x1E, 0x00, 0x15, 0x1A
 _USE_CSV = "Export it from ActiLife as a raw CSV file."
 
 
-def _open_gt3x(candidate: Candidate) -> Source:
+def _open_gt3x(candidate: Candidate) -> SensorFile:
     file = candidate.file
     first = next(decode(file, _pieces(file, actigraphy.GLANCE_BYTES)), None)
     if first is None or not len(first.tables["acceleration"]["datetime"]):
         raise without_samples(file)
     timebase = Timebase.of_device(parse_offset(first.metadata["info"].get("TimeZone", "")))
-    return Source(file, "ActiGraph", {"acc": G}, partial(_read, file), timebase)
+    return SensorFile(file, "ActiGraph", {"acc": G}, partial(_read, file), timebase)
 
 
-def _read(file: File, query: Query) -> Iterator[Samples]:
+def _read(file: File, query: Query) -> Iterator[SampleBlock]:
     size = actigraphy.GLANCE_BYTES if query.glance else actigraphy.PIECE_BYTES
     for piece in decode(file, _pieces(file, size), glance=query.glance):
         query.dropped["damaged blocks"] += piece.damaged
         if len(times := piece.times("acceleration")):
-            yield Samples(times, {"acc": piece.tables["acceleration"]["acceleration"]})
+            yield SampleBlock(times, {"acc": piece.tables["acceleration"]["acceleration"]})
 
 
 def _pieces(file: File, size: int) -> Iterator[bytes]:
@@ -88,7 +88,7 @@ def _pieces(file: File, size: int) -> Iterator[bytes]:
             yield packed.getvalue()
 
 
-def _open_csv(candidate: Candidate) -> Source | None:
+def _open_csv(candidate: Candidate) -> SensorFile | None:
     table = candidate.table
     _refuse_counts(table)
     if not isinstance(table, DelimitedText) or not re.search(
@@ -114,7 +114,7 @@ def _open_csv(candidate: Candidate) -> Source | None:
     return replace(sheet, timebase=timebase).source("ActiLife", candidate.options)
 
 
-def _refuse_counts(table: Table) -> None:
+def _refuse_counts(table: FileTable) -> None:
     period = re.search(r"epoch period.{0,80}?(\d\d?:\d\d?:\d\d?)", table.title, re.IGNORECASE)
     words = {plain(word) for word in (*table.names, *re.split(r"[,;\t\n]", table.title))}
     counted = words & {"axis1", "counts", "activitycounts"}

@@ -18,7 +18,7 @@ from fedwear_client.recordings.clock import DAY, typical_step
 from fedwear_client.recordings.columns import DEGREES, G
 from fedwear_client.recordings.files import File
 from fedwear_client.recordings.sheet import Feed, Sheet, timed_by
-from fedwear_client.recordings.source import Candidate, Format, Query, Samples, Source
+from fedwear_client.recordings.source import Candidate, Format, Query, SampleBlock, SensorFile
 from fedwear_client.recordings.table import head_cells
 from fedwear_client.recordings.zones import Timebase
 from fedwear_common.signals.sensors import SENSORS
@@ -30,13 +30,13 @@ _RAW = PhysicalUnit("1/256 g", 1 / 256)
 _FIELDS = {"acc": "acceleration", "gyro": "gyroscope"}
 
 
-def _open_cwa(candidate: Candidate) -> Source:
+def _open_cwa(candidate: Candidate) -> SensorFile:
     file = candidate.file
     found = (each.tables["high_frequency"] for each in decode(file, _pieces(file, glance=True)))
     if (first := next((table for table in found if len(table["datetime"])), None)) is None:
         raise without_samples(file)
     units = {"acc": G, "temp": _CELSIUS} | ({"gyro": DEGREES} if "gyroscope" in first else {})
-    return Source(file, "Axivity", units, partial(_read, file), Timebase.of_device())
+    return SensorFile(file, "Axivity", units, partial(_read, file), Timebase.of_device())
 
 
 def _pieces(file: File, *, glance: bool) -> Iterator[bytes]:
@@ -46,14 +46,14 @@ def _pieces(file: File, *, glance: bool) -> Iterator[bytes]:
     return (header + block for block in chain([start[_HEADER_BYTES:]], blocks))
 
 
-def _read(file: File, query: Query) -> Iterator[Samples]:
+def _read(file: File, query: Query) -> Iterator[SampleBlock]:
     for piece in decode(file, _pieces(file, glance=query.glance), glance=query.glance):
         query.dropped["damaged blocks"] += piece.damaged
         table = piece.tables["high_frequency"]
         if len(table["datetime"]):
             values = {name: table[field] for name, field in _FIELDS.items() if field in table}
             rows = _block_starts(piece)
-            yield Samples(piece.times("high_frequency", rows), values, timed_rows=rows)
+            yield SampleBlock(piece.times("high_frequency", rows), values, timed_rows=rows)
             if "temp" in query.quantities:
                 yield piece.temperature()
 
@@ -71,7 +71,7 @@ def _block_starts(piece: Decoded) -> np.typing.NDArray[np.int64]:
     return np.flatnonzero((steps != np.median(steps)) | (np.arange(len(times)) == len(times) - 1))
 
 
-def _open_csv(candidate: Candidate) -> Source | None:
+def _open_csv(candidate: Candidate) -> SensorFile | None:
     """Its evidence is a rising time, then three or six numbers, with no header above them."""
     table = candidate.table
     # A header that nothing recognised may name other columns than these.

@@ -5,14 +5,14 @@ from dataclasses import replace
 from fedwear_client.recordings.clock import SECOND, Clock
 from fedwear_client.recordings.columns import RADIANS
 from fedwear_client.recordings.sheet import named_sheet
-from fedwear_client.recordings.source import Candidate, Format, Source
+from fedwear_client.recordings.source import Candidate, Format, SensorFile
 from fedwear_common.signals.units import PhysicalUnit, plain
 
 _USUAL_RATE = 50.0
 _MARKS = ("useraccelerationx", "rotationratex", "accelerometeraccelerationx")
 
 
-def _open(candidate: Candidate) -> Source | None:
+def _open(candidate: Candidate) -> SensorFile | None:
     names, head = [plain(name) for name in candidate.table.names], candidate.table.head
     spelled = any(mark in name for mark in _MARKS for name in names)
     unnamed = (i for i, name in enumerate(names) if not name)

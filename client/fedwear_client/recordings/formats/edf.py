@@ -20,7 +20,7 @@ from fedwear_client.recordings.clock import SECOND
 from fedwear_client.recordings.columns import Quantity, recognise
 from fedwear_client.recordings.files import File
 from fedwear_client.recordings.sheet import Feed, find_feeds
-from fedwear_client.recordings.source import Candidate, Format, Query, Samples, Source
+from fedwear_client.recordings.source import Candidate, Format, Query, SampleBlock, SensorFile
 from fedwear_client.recordings.zones import Timebase
 from fedwear_common.errors import InputError
 from fedwear_common.storage import cache_folder
@@ -29,7 +29,7 @@ from fedwear_common.stored import cause
 _BLOCK_SAMPLES = 1 << 18
 
 
-def _open(candidate: Candidate) -> Source:
+def _open(candidate: Candidate) -> SensorFile:
     file = candidate.file
     with _on_disk(file) as path, _explained(file):
         edf = _load(path)
@@ -51,7 +51,7 @@ def _open(candidate: Candidate) -> Source:
             "Label them as columns are, such as 'Accelerometer X'."
         )
     units = {quantity: feed.unit for quantity, feed in feeds.items()}
-    source = Source(file, "EDF", units, partial(_read, file, feeds, timebase), timebase)
+    source = SensorFile(file, "EDF", units, partial(_read, file, feeds, timebase), timebase)
     return replace(source, names=names)
 
 
@@ -65,7 +65,7 @@ def _name(label: str, unit: str) -> str:
 
 def _read(
     file: File, feeds: Mapping[Quantity, Feed], timebase: Timebase, query: Query
-) -> Iterator[Samples]:
+) -> Iterator[SampleBlock]:
     with _on_disk(file) as path, _explained(file):
         edf = _load(path)
         for quantity in query.quantities:
@@ -79,7 +79,7 @@ def _read(
                 ticks = np.arange(first, min(first + size, rows))
                 times = np.rint(ticks * (SECOND / rate))
                 values = _slice(path, columns, first / rate, (ticks[-1] + 1) / rate)
-                yield Samples(
+                yield SampleBlock(
                     timebase.dated(times) if timebase.starts else times, {quantity: values}
                 )
 

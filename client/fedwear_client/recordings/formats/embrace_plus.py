@@ -11,7 +11,7 @@ import numpy as np
 from fedwear_client.recordings.clock import SECOND
 from fedwear_client.recordings.columns import DEGREES, G
 from fedwear_client.recordings.files import File
-from fedwear_client.recordings.source import Candidate, Format, Samples, Source
+from fedwear_client.recordings.source import Candidate, Format, SampleBlock, SensorFile
 from fedwear_client.recordings.zones import Timebase
 from fedwear_common.errors import InputError
 from fedwear_common.signals.sensors import SENSORS
@@ -28,13 +28,13 @@ _STREAMS = {
 }
 
 
-def _open(candidate: Candidate) -> Source | None:
+def _open(candidate: Candidate) -> SensorFile | None:
     import fastavro
 
     file, timebase = candidate.file, Timebase()
     if file.size > MAX_BYTES:
         raise InputError(f"{file}: it is over {MAX_BYTES // MIB} MiB. Give the device's own files.")
-    blocks: list[Samples] = []
+    blocks: list[SampleBlock] = []
     with file.open() as handle:
         try:
             session: Any
@@ -48,10 +48,10 @@ def _open(candidate: Candidate) -> Source | None:
             raise _damaged(file, error) from None
     held = {name for block in blocks for name in block.values}
     units = {name: unit for name, unit in _STREAMS.values() if name in held}
-    return Source(file, "EmbracePlus", units, lambda query: iter(blocks), timebase)
+    return SensorFile(file, "EmbracePlus", units, lambda query: iter(blocks), timebase)
 
 
-def _samples(session: Mapping[str, Any]) -> Iterator[Samples]:
+def _samples(session: Mapping[str, Any]) -> Iterator[SampleBlock]:
     version = session.get("schemaVersion") or {}
     factored = (version.get("major", 0), version.get("minor", 0)) >= (6, 5)
     for key, (name, _) in _STREAMS.items():
@@ -66,7 +66,7 @@ def _samples(session: Mapping[str, Any]) -> Iterator[Samples]:
             physical = scale["physicalMax"] - scale["physicalMin"]
             values *= physical / (scale["digitalMax"] - scale["digitalMin"])
         ticks = np.rint(np.arange(len(values)) * (SECOND / stream["samplingFrequency"]))
-        yield Samples(stream["timestampStart"] + ticks, {name: values})
+        yield SampleBlock(stream["timestampStart"] + ticks, {name: values})
 
 
 def _damaged(file: File, error: Exception) -> InputError:

@@ -5,13 +5,13 @@ from fedwear_client.recordings.clock import SECOND, Clock
 from fedwear_client.recordings.columns import VECTORS
 from fedwear_client.recordings.file_names import sensor_word
 from fedwear_client.recordings.sheet import Feed, Sheet
-from fedwear_client.recordings.source import Candidate, Format, Source
+from fedwear_client.recordings.source import Candidate, Format, SensorFile
 from fedwear_client.recordings.table import DelimitedText, head_cells
 from fedwear_client.recordings.zones import Timebase
 from fedwear_common.signals.sensors import SENSORS
 
 
-def _open(candidate: Candidate) -> Source | None:
+def _open(candidate: Candidate) -> SensorFile | None:
     table = candidate.table
     if not isinstance(table, DelimitedText) or table.names or len(table.head) < 2:
         return None

@@ -14,7 +14,7 @@ from fedwear_client.recordings.cells import parse_offset
 from fedwear_client.recordings.columns import G
 from fedwear_client.recordings.files import File
 from fedwear_client.recordings.sheet import Feed, Sheet, timed_by
-from fedwear_client.recordings.source import Candidate, Format, Query, Samples, Source
+from fedwear_client.recordings.source import Candidate, Format, Query, SampleBlock, SensorFile
 from fedwear_client.recordings.table import open_table
 from fedwear_client.recordings.zones import Timebase
 from fedwear_common.errors import InputError
@@ -25,14 +25,14 @@ _PAGE = b"Recorded Data"
 _LONGEST_PAGE = 1 << 16
 
 
-def _open_bin(candidate: Candidate) -> Source:
+def _open_bin(candidate: Candidate) -> SensorFile:
     file = candidate.file
     first = next(decode(file, _pieces(file, glance=True)), None)
     if first is None or not len(first.tables["high_frequency"]["datetime"]):
         raise without_samples(file)
     offset = parse_offset(first.metadata.get("Configuration Info", {}).get("Time Zone", ""))
     units = {"acc": G, "temp": _CELSIUS}
-    return Source(file, "GENEActiv", units, partial(_read, file), Timebase.of_device(offset))
+    return SensorFile(file, "GENEActiv", units, partial(_read, file), Timebase.of_device(offset))
 
 
 def _pieces(file: File, *, glance: bool) -> Iterator[bytes]:
@@ -51,16 +51,16 @@ def _pieces(file: File, *, glance: bool) -> Iterator[bytes]:
         yield header + rest
 
 
-def _read(file: File, query: Query) -> Iterator[Samples]:
+def _read(file: File, query: Query) -> Iterator[SampleBlock]:
     for piece in decode(file, _pieces(file, glance=query.glance), glance=query.glance):
         query.dropped["damaged blocks"] += piece.damaged
         if len(values := piece.tables["high_frequency"]["acceleration"]):
-            yield Samples(piece.times("high_frequency"), {"acc": values})
+            yield SampleBlock(piece.times("high_frequency"), {"acc": values})
             if "temp" in query.quantities:
                 yield piece.temperature()
 
 
-def _open_csv(candidate: Candidate) -> Source | None:
+def _open_csv(candidate: Candidate) -> SensorFile | None:
     table = candidate.table
     titled = re.search(r"(?i)device type\W+genea", " ".join([table.title, *table.names]))
     # Without its 100 lines of facts, it still has a colon before the milliseconds, and a button.

@@ -2,11 +2,11 @@
 
 from fedwear_client.recordings.columns import RADIANS, without_unit
 from fedwear_client.recordings.sheet import named_sheet
-from fedwear_client.recordings.source import Candidate, Format, Source
+from fedwear_client.recordings.source import Candidate, Format, SensorFile
 from fedwear_common.signals.units import plain
 
 
-def _open(candidate: Candidate) -> Source | None:
+def _open(candidate: Candidate) -> SensorFile | None:
     names = {plain(without_unit(name)) for name in candidate.table.names}
     if "gfx" not in names:
         return None

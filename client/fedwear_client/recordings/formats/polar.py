@@ -11,12 +11,12 @@ from fedwear_client.recordings.clock import Clock
 from fedwear_client.recordings.columns import recognise
 from fedwear_client.recordings.file_names import sensor_word
 from fedwear_client.recordings.sheet import first_times, named_sheet
-from fedwear_client.recordings.source import Candidate, Format, Source
+from fedwear_client.recordings.source import Candidate, Format, SensorFile
 from fedwear_client.recordings.table import head_cells, open_table
 from fedwear_common.signals.units import NANOSECONDS, plain
 
 
-def _open(candidate: Candidate) -> Source | None:
+def _open(candidate: Candidate) -> SensorFile | None:
     if "phonetimestamp" not in map(plain, candidate.table.names):
         return None
     renamed = {"phonetimestamp": "time", "timestampms": ""}

@@ -9,7 +9,7 @@ from dataclasses import replace
 from fedwear_client.recordings.columns import RADIANS
 from fedwear_client.recordings.files import File
 from fedwear_client.recordings.sheet import named_sheet
-from fedwear_client.recordings.source import Candidate, Format, Source
+from fedwear_client.recordings.source import Candidate, Format, SensorFile
 from fedwear_client.recordings.table import open_table
 from fedwear_common.signals.sensors import SENSORS
 from fedwear_common.signals.units import plain
@@ -26,7 +26,7 @@ def is_watch_file(file: File) -> bool:
     return _WATCH.fullmatch(plain(file.stem)) is not None
 
 
-def _open(candidate: Candidate) -> Source | None:
+def _open(candidate: Candidate) -> SensorFile | None:
     names = set(map(plain, candidate.table.names))
     if "secondselapsed" not in names or not ("time" in names or "x" in names):
         return None
@@ -43,9 +43,11 @@ def _open(candidate: Candidate) -> Source | None:
     if "metadata" in files:
         table = open_table(files["metadata"], lambda name: plain(name) == "platform")
         pairs = zip(table.names, table.head[0] if table.head else (), strict=False)
-        facts = {plain(name): plain(value) for name, value in pairs}
+        facts = {plain(name): value for name, value in pairs}
         if "platform" in facts:
-            android = facts["platform"] == "android" or facts.get("standardisation") == "true"
+            android = plain(facts["platform"]) == "android"
+            android |= plain(facts.get("standardisation", "")) == "true"
+        sheet.timebase.zone = facts.get("recordingtimezone")
     return sheet.source("Sensor Logger", candidate.options, android)
 
 

@@ -6,16 +6,14 @@ from fedwear_client.recordings.columns import recognise
 from fedwear_client.recordings.file_names import mentions
 from fedwear_client.recordings.people import how_to_choose
 from fedwear_client.recordings.sheet import named_sheet
-from fedwear_client.recordings.source import Candidate, Format, Source
+from fedwear_client.recordings.source import Candidate, Format, SensorFile
 from fedwear_client.recordings.table import open_table
 from fedwear_common.errors import InputError
 
-_CLOCK = re.compile(
-    r"(?i)([^,;\t|\n\"]{0,80}?)_?(?:system_)?timestamp(?:sync)?(?:_[a-z]*unix)?_cal"
-)
+_CLOCK = re.compile(r"(?m)^(.{0,80}?)_?(?:system_)?timestamp(?:_?sync)?(?:_\w*unix)?_cal$")
 # Of two accelerometers, the wide-range one is named so that it wins: the other clips at 2 g.
 _NAMES = {
-    r"(system_)?timestamp(sync)?(_[a-z]*unix)?": "timestamp",
+    r"(system_)?timestamp(_?sync)?(_\w*unix)?": "timestamp",
     r"accel_(?:wr_)?([xyz])": r"acc_\1",
     r"accel_ln_([xyz])": r"accel_\1",
     r"gyro_([xyz])": r"gyro_\1",
@@ -26,8 +24,13 @@ _NAMES = {
 }
 
 
-def _open(candidate: Candidate) -> Source | None:
-    header = "\n".join([candidate.table.title, *candidate.table.names])
+def _joined(name: str) -> str:
+    return "_".join(name.lower().split())
+
+
+def _open(candidate: Candidate) -> SensorFile | None:
+    cells = (*re.split(r'[,;\t|"\r\n]', candidate.table.title), *candidate.table.names)
+    header = "\n".join(_joined(cell) for cell in cells if "timestamp" in cell.lower())
     if not (devices := list(dict.fromkeys(_CLOCK.findall(header)))):
         return None
     choice = candidate.options.device or ""
@@ -39,9 +42,9 @@ def _open(candidate: Candidate) -> Source | None:
         )
 
     def rename(name: str) -> str:
-        wrapped = re.fullmatch(rf"(?i){re.escape(devices[0])}_?(.*)_cal", name)
+        wrapped = re.fullmatch(rf"{re.escape(devices[0])}_?(.*)_cal", _joined(name))
         for pattern, usual in _NAMES.items() if wrapped else ():
-            if wrapped and (match := re.fullmatch(pattern, wrapped[1].lower())):
+            if wrapped and (match := re.fullmatch(pattern, wrapped[1])):
                 return match.expand(usual)
         return name
 
