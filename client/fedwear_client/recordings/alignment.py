@@ -181,10 +181,6 @@ def rounded(rate: float) -> float:
     return float(f"{rate:.3g}")
 
 
-def lowest_rate(sensor: SensorName, study_rate: float) -> float:
-    return Preparation(sensors=(sensor,), rate=study_rate).lowest_rate(sensor)
-
-
 def require_rate(sensor: SensorName, term: Term) -> None:
     """Refuses the rates that could serve no study."""
     file, rate = term.source.file, term.stream.rate
@@ -206,10 +202,9 @@ def require_sufficient(
     sensor: SensorName,
     rate: float,
     study_rate: float,
-    needed: float | None = None,
+    needed: float,
 ) -> None:
-    """Refuses a rate under `needed`, which is by default the lowest that a study accepts."""
-    needed = lowest_rate(sensor, study_rate) if needed is None else needed
+    """Refuses a rate under `needed`."""
     if rate < RATE_TOLERANCE * needed:
         raise InputError(
             f"{file}: {sensor} is sampled at {rate:.3g} Hz, too low a rate to stand in for "

@@ -13,7 +13,7 @@ from fedwear_client.recordings.clock import SECOND, is_date
 from fedwear_client.recordings.facts import Facts
 from fedwear_client.recordings.flags import Stillness, clipped_times
 from fedwear_client.recordings.placing import Intervals
-from fedwear_client.recordings.prepared import Flag, Labels, Prepared, Spans, Timeline
+from fedwear_client.recordings.prepared import Flag, Labels, Prepared, Spans, StretchTimes
 from fedwear_client.recordings.resampling import Pieces, hold
 from fedwear_client.recordings.stream import Series
 from fedwear_client.recordings.targets import LabelCoder
@@ -58,7 +58,9 @@ class SignalIndex(Record):
                 name: Labels(**_fields(stored.spans, _SPAN), classes=stored.classes)
                 for name, stored in self.labels.items()
             },
-            Timeline(tuple(each.name for each in recordings), **_fields(self.timeline, _MOMENT)),
+            StretchTimes(
+                tuple(each.name for each in recordings), **_fields(self.timeline, _MOMENT)
+            ),
             {flag: Spans(**_fields(spans, _SPAN)) for flag, spans in self.flags.items()},
             tuple(note for each in recordings for note in each.notes),
         )

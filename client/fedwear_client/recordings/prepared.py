@@ -33,7 +33,7 @@ class Labels(Spans):
 
 
 @dataclass(frozen=True)
-class Timeline:
+class StretchTimes:
     """Where and when each stretch was recorded. Every array has one entry for each stretch.
 
     Attributes:
@@ -72,6 +72,6 @@ class Prepared:
     signal: NDArray[np.float32]
     stretches: Spans
     labels: Mapping[str, Labels] = field(default_factory=dict)
-    timeline: Timeline | None = None
+    timeline: StretchTimes | None = None
     flags: Mapping[Flag, Spans] = field(default_factory=dict)
     notes: tuple[str, ...] = ()

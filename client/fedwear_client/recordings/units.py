@@ -92,9 +92,7 @@ def convert_each(sensor: SensorName, pieces: Floats, ranges: Ranges) -> Floats:
     return np.asarray(pieces * scale + shift)
 
 
-def require_gravity(
-    file: File | str, stream: Series, unit: PhysicalUnit, *, stated: bool = True
-) -> None:
+def require_gravity(file: File | str, stream: Series, unit: PhysicalUnit) -> None:
     """Refuses acceleration in which, read in this unit, about 1 g does not remain on average."""
     values = stream.excerpt[1] * np.float64(unit.scale)
     values = values[np.isfinite(values[:, 0])]
