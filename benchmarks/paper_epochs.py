@@ -60,7 +60,7 @@ def pretrained(model, windows):
     )
     model = as_keras_starts(Model(spec)).adopt(model, ["scaling"]).train()
     model.encoder.precision = torch.bfloat16
-    optimiser = torch.optim.SGD(model.trainable(["encoder", "projection"]), 0.1)
+    optimiser = torch.optim.SGD([*model.encoder.parameters(), *model.projection.parameters()], 0.1)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, STEPS)
     view = Augmenter(Views(apply=("rotation",)), ("acc",), np.random.default_rng(0))
     batches = (

@@ -290,3 +290,13 @@ def test_only_the_vector_depends_on_values_or_labels(tmp_path):
     responses = [rig.answer(rig.device(tmp_path, load), instruction) for load in loads]
     shapes = {(len(each.total), each.replace(total=b"").pack()) for each in responses}
     assert len(shapes) == 1 and responses[0].segments == {"a": COUNT}
+
+
+@pytest.mark.parametrize("count", [1, 65])
+def test_an_objective_never_gets_a_lone_window(sent, monkeypatch, count):
+    compute, sizes = gradients.pretraining_loss, []
+    monkeypatch.setattr(
+        gradients, "pretraining_loss", lambda *a: sizes.append(len(a[-1])) or compute(*a)
+    )
+    sent(asking(PRETRAIN), recorded(alike(count)))
+    assert sizes == ([33, 32] if count > 1 else [])

@@ -153,7 +153,11 @@ class CrossValidate(_Task):
 
 
 class Train(_Task):
-    """Local training for FedAvg: the change of the weights times its weight, then the extras."""
+    """Local training for FedAvg.
+
+    Its vector is the change of the weights times the windows seen, and then the sums over those
+    windows of 1, the loss, and the measure of collapse.
+    """
 
     kind: Literal["train"] = "train"
     loss: LossSpec

@@ -86,6 +86,7 @@ def public_targets(settings: Settings, why: str) -> Settings:
         remedy for name in (PRESETS if undecided else names) if (remedy := _remedy(name, settings))
     ]
     if undecided:
+        why += " Describe each target that your data has."
         remedies.append("To pretrain without labels, add --set data.tasks=none.")
     if remedies:
         raise InputError(f"{why} {' '.join(remedies)}")

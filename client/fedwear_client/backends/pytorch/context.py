@@ -49,9 +49,9 @@ class TaskContext:
         indices = examples.everything
         if self.mechanism.by_segment:
             return indices[RandomStream().coins(len(indices), self.mechanism.sample_rate)]
-        return self.spread(indices if wanted is None else indices[wanted], indices, _MOST_WINDOWS)
+        return self.up_to(indices if wanted is None else indices[wanted], indices, _MOST_WINDOWS)
 
-    def spread(self, chosen: Indices, among: Indices, most: int) -> Indices:
+    def up_to(self, chosen: Indices, among: Indices, most: int) -> Indices:
         """Returns up to `most` of the `chosen`. Under DP, others of `among` make up that number."""
         if len(chosen) > most:
             chosen = chosen[np.arange(most) * len(chosen) // most]

@@ -1,12 +1,13 @@
 """DP-SGD's gradient for each unit: a subject, a segment, or a random group of segments."""
 
 from collections.abc import Iterable
+from math import ceil
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from fedwear_client.backends.pytorch.context import Blocks, TaskContext, apart, split_by, whole
-from fedwear_client.backends.pytorch.examples import chunks
 from fedwear_client.backends.pytorch.losses import head_losses, pretraining_loss
 from fedwear_client.recordings.windows import Indices
 from fedwear_common.learning.losses import training
@@ -49,12 +50,13 @@ def _subject_losses(spec: LossSpec, context: TaskContext) -> Iterable[Tensor]:
             share = context.model.spec.contract.window / examples.windows.length
             indices, size = context.rng.permutation(indices), max(1, int(_CONTRAST * share))
             most = max(1, int(_MOST_ENCODED * share))
-            indices = context.spread(indices[counts[indices]], indices, most)
+            indices = context.up_to(indices[counts[indices]], indices, most)
         windows = max(1, int(counts[indices].sum()))
-        for chunk in chunks(indices, size):
+        # Evenly, since an objective cannot contrast a lone window with anything.
+        for chunk in np.array_split(indices, ceil(len(indices) / size)) if len(indices) else ():
             if target:
                 yield head_losses(spec, context, target, chunk).sum() / windows
-            else:
+            elif len(chunk) > 1:
                 yield pretraining_loss(spec, context, chunk).value * len(chunk) / windows
 
 
