@@ -1,6 +1,6 @@
 """`fedwear audit`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Context, Exit, Option
 
@@ -17,6 +17,10 @@ def audit(
     delta: options.Delta = None,
     unit: options.Unit = None,
     trust: options.Trust = None,
+    method: Annotated[
+        Literal["components", "sgd"],
+        Option(help="Attack the default private heads, or plain DP-SGD."),
+    ] = "components",
     control: Annotated[
         bool, Option("--control", help="Leave out the noise, to see the audit catch it.")
     ] = False,
@@ -27,7 +31,9 @@ def audit(
     from fedwear_simulation.audit import trial
 
     with TerminalProgress() as progress:
-        verdict = trial.audit(options.chosen(context), control=control, progress=progress)
+        verdict = trial.audit(
+            options.chosen(context), method=method, control=control, progress=progress
+        )
     print_result(verdict, _in_words, json=json)
     raise Exit(int(verdict.refuted))
 
@@ -42,7 +48,7 @@ def _in_words(verdict: "AuditResult") -> str:
     else:
         meaning = "The lower bound is under the claim. An audit can refute a claim, not prove it."
     return (
-        f"Unit {verdict.unit}, {verdict.trust} trust, delta {verdict.delta:g}\n"
+        f"Unit {verdict.unit}, {verdict.trust} trust, delta {verdict.delta:g}, method {verdict.method}\n"
         f"Claimed epsilon  {verdict.claimed:.2f}\n"
         f"Lower bound      {verdict.lower_bound:.2f}  ({verdict.confidence:.0%} confidence; "
         f"perfect guesses would show {verdict.ceiling:.2f})\n"

@@ -33,18 +33,21 @@ def test_the_bound_is_close_on_randomised_response_and_seldom_above():
     assert min(bounds) > 0.6 and sum(bound > 1 for bound in bounds) <= 2
 
 
-@pytest.mark.parametrize(("unit", "trust"), [("subject", "local"), ("segment", "distributed")])
-def test_a_true_claim_stands(unit, trust):
-    code, printed = audit("--unit", unit, "--trust", trust, "--json")
+@pytest.mark.parametrize(
+    ("unit", "trust", "method"),
+    [("subject", "local", "sgd"), ("segment", "distributed", "components")],
+)
+def test_a_true_claim_stands(unit, trust, method):
+    code, printed = audit("--unit", unit, "--trust", trust, "--method", method, "--json")
     verdict = json.loads(printed)
     assert (code, verdict["refuted"], verdict["unit"], verdict["trust"]) == (0, False, unit, trust)
     assert verdict["lower_bound"] <= verdict["claimed"] <= 1 < verdict["ceiling"]
 
 
-@pytest.mark.parametrize("unit", ["subject", "segment"])
-def test_a_run_whose_noise_is_removed_is_flagged(monkeypatch, unit):
+@pytest.mark.parametrize(("unit", "method"), [("subject", "components"), ("segment", "sgd")])
+def test_a_run_whose_noise_is_removed_is_flagged(monkeypatch, unit, method):
     monkeypatch.setattr(RandomStream, "normal", lambda _, count: np.zeros(count))
-    code, printed = audit("--unit", unit, "--epsilon", "1", "--json")
+    code, printed = audit("--unit", unit, "--epsilon", "1", "--method", method, "--json")
     assert code == 1 and json.loads(printed)["lower_bound"] > 2
 
 

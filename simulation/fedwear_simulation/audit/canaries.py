@@ -14,9 +14,11 @@ from torch import Tensor
 
 from fedwear_client.recordings.prepared import Labels, Prepared, Spans
 from fedwear_client.recordings.windows import Indices
+from fedwear_common.learning.head_statistics import UnitWindows, block
 from fedwear_common.learning.model import Model
 from fedwear_common.privacy.mechanism import Mechanism
 from fedwear_common.privacy.randomness import RandomStream
+from fedwear_common.protocol.tasks import Gradient, HeadStatistic
 from fedwear_common.signals.sensors import Preparation
 from fedwear_common.targets.presets import ACTIVITY
 
@@ -54,18 +56,27 @@ class Canaries:
 
     @torch.no_grad()
     def evidence(
-        self, own: Indices, model: Model, mechanism: Mechanism, released: Tensor
+        self,
+        own: Indices,
+        model: Model,
+        task: Gradient | HeadStatistic,
+        mechanism: Mechanism,
+        released: Tensor,
     ) -> NDArray[np.float64]:
         """Returns how much likelier a sum of gradients is with each canary than without it.
 
         It knows the model and the canaries, but not which are in, and shares no code with the clip.
         """
-        head = model.heads["activity"]
-        inputs = model.inputs("activity", torch.from_numpy(self.windows[own]))
-        errors = (head(inputs).softmax(1) - torch.eye(COUNT)[own]).double()
-        inputs = head.scaling(inputs).double()
-        lengths = errors.norm(dim=1) * (inputs.square().sum(1) + 1).sqrt()
-        clipped = (mechanism.bound / lengths).clamp(max=1)
-        weights, bias = released[:-COUNT].view(COUNT, -1), released[-COUNT:]
-        along = clipped * (errors * (inputs @ weights.T + bias)).sum(1)
-        return np.asarray(along - mechanism.sample_rate * (clipped * lengths) ** 2 / 2)
+        inputs = model.inputs(ACTIVITY, torch.from_numpy(self.windows[own]))
+        labels = torch.from_numpy(own)
+        if isinstance(task, HeadStatistic):
+            units = UnitWindows(inputs[:, None], labels[:, None], torch.ones(len(own), 1))
+            vectors = block(task, model, ACTIVITY, units, by_segment=mechanism.by_segment)
+            vectors[:, 0] = 0  # The count is the same for every canary.
+        else:
+            head = model.heads[ACTIVITY]
+            errors = head(inputs).softmax(1) - torch.eye(COUNT)[labels]
+            weights = errors[:, :, None] * head.scaling(inputs)[:, None]
+            vectors = torch.cat([weights.flatten(1), errors], 1)
+        clipped = vectors.double().renorm(2, 0, mechanism.bound)
+        return np.asarray(clipped @ released - mechanism.sample_rate * clipped.square().sum(1) / 2)

@@ -23,7 +23,7 @@ from fedwear_common.protocol.secure_aggregation.roster import (
     new_identity,
     public_identity,
 )
-from fedwear_common.protocol.tasks import Gradient
+from fedwear_common.protocol.tasks import Gradient, HeadStatistic
 from fedwear_common.record import Record
 from fedwear_common.settings.layers import resolve
 from fedwear_common.settings.recipes import Layer
@@ -31,6 +31,7 @@ from fedwear_common.settings.schema import Trust, Unit
 from fedwear_common.settings.targets import public_targets
 from fedwear_common.threads import one_thread
 from fedwear_server.aggregation.federation import Federation, Total
+from fedwear_server.aggregation.helper_sum import local_helper
 from fedwear_server.aggregation.responses import BeforeAsking
 from fedwear_server.privacy.views import largest
 from fedwear_server.study.design import Design
@@ -39,6 +40,8 @@ from fedwear_server.study.split import Split
 from fedwear_server.study.study import Study
 from fedwear_simulation.audit.bound import CONFIDENCE, best_guesses
 from fedwear_simulation.audit.canaries import CLASSES, COUNT, RATE, ROWS, Canaries
+
+Method = Literal["components", "sgd"]
 
 _COHORT = 6  # It tolerates a dropout, so the removal of surplus noise is audited too.
 _TURNS: dict[Unit, int] = {"subject": 2, "segment": 20}
@@ -51,6 +54,7 @@ class AuditResult(Record):
     unit: Unit
     trust: Trust
     delta: float
+    method: Method
     control: bool
     claimed: float
     lower_bound: float
@@ -62,26 +66,31 @@ class AuditResult(Record):
     refuted: bool
 
 
-def _design(chosen: Layer) -> Design:
-    """Plans a study without colluders, so that a sum holds no more noise than is claimed."""
+def _design(chosen: Layer, method: Method) -> Design:
+    """Plans a study without colluders, so that a sum holds little more noise than is claimed."""
     privacy = resolve(chosen).privacy
     devices = COUNT if privacy.unit == "subject" else _COHORT
-    fixed = {
+    fixed: dict[str, object] = {
         "data.sensors": "acc",
         "data.tasks": "activity",
         "data.classes": CLASSES,
         "data.rate": RATE,
         "data.window": ROWS / RATE,
-        "model.encoder": "none",
-        "federation.cohort": _COHORT,
-        # Local noise is to hold against any server, so the attack sees each device's own vector.
-        "federation.secure_sum": privacy.trust == "distributed",
         "privacy.colluders": 0,
-        "privacy.shares.pretrain": 0,
-        "privacy.shares.finetune": 0,
-        "privacy.linear.rounds": _TURNS[privacy.unit] * devices // _COHORT,
-        "privacy.linear.sample_rate": 0.5,
+        "privacy.linear.method": method,
     }
+    if privacy.trust == "local":
+        # Local noise is to hold against any server, so the attack sees each device's own vector.
+        fixed["federation.secure_sum"] = False
+    elif method == "components" and devices > _COHORT:
+        fixed["federation.aggregation"] = "helper"  # So many peers would take minutes.
+    if method == "sgd":
+        fixed |= {
+            "model.encoder": "none",
+            "federation.cohort": _COHORT,
+            "privacy.linear.rounds": _TURNS[privacy.unit] * devices // _COHORT,
+            "privacy.linear.sample_rate": 0.5,
+        }
     return Design(
         public_targets(resolve({**chosen, **fixed}), ""),
         Split(train=tuple(map(str, range(devices)))),
@@ -105,6 +114,7 @@ class _AuditedFederation(Federation):
         )
         identities = {subject: new_identity() for subject in subjects}
         roster = {subject: public_identity(key) for subject, key in identities.items()}
+        helper, pinned = local_helper(roster) if design.aggregation == "helper" else (None, None)
         self._held = dict(zip(subjects, np.split(np.arange(COUNT), len(subjects)), strict=True))
         self._devices = {
             subject: Device(
@@ -116,20 +126,22 @@ class _AuditedFederation(Federation):
                 ledger=Ledger.create(folder / f"{subject}.sqlite", synced=False),
                 identity=identities[subject],
                 roster=roster,
+                helper_key=pinned,
             )
             for subject in subjects
         }
         self._canaries, self._control = canaries, control
         self._unpack = lru_cache(maxsize=1)(ReceivedInstruction.unpack)
-        self._states, self._sent = dict.fromkeys(subjects, b""), dict.fromkeys(subjects, b"")
+        self._states = dict.fromkeys(subjects, b"")
+        self._sent: dict[str, Response] = {}
         self.scores = np.zeros(COUNT)
-        super().__init__(self._carry, roster)
+        super().__init__(self._carry, roster, helper)
 
     def _carry(self, request: Request) -> Iterator[Response]:
         for subject in request.notes:
             device, state = self._devices[subject], self._states[subject]
             response, self._states[subject] = device.answer(request, state, self._unpack)
-            self._sent[subject] = response.total
+            self._sent[subject] = response
             yield response
 
     def sum(
@@ -143,21 +155,38 @@ class _AuditedFederation(Federation):
                 noise=instruction.noise.replace(multiplier=LEAST_MULTIPLIER)
             )
         total, mechanism = super().sum(instruction, upcoming, before_asking), instruction.mechanism
-        if isinstance(instruction.task, Gradient):
+        task = instruction.task
+        if isinstance(task, Gradient) or (
+            isinstance(task, HeadStatistic) and task.of == "gradient"
+        ):
             model = Model.restore(Snapshot(spec=instruction.spec, weights=instruction.weights))
-            for subject in total.subjects:
-                seen, own = total.vector, self._held[subject]
-                if instruction.disclosure != "masked":
-                    sent = np.frombuffer(self._sent[subject], "<u8")
-                    seen = torch.from_numpy(mechanism.decode(sent))
-                self.scores[own] += self._canaries.evidence(own, model, mechanism, seen)
+            views = [(np.concatenate([self._held[s] for s in total.subjects]), total.vector)]
+            if instruction.disclosure != "masked":
+                views = [
+                    (self._held[s], torch.from_numpy(mechanism.decode(self._sent[s].words)))
+                    for s in total.subjects
+                ]
+            for own, seen in views:
+                self.scores[own] += self._canaries.evidence(own, model, task, mechanism, seen)
         return total
 
 
 @one_thread()
-def audit(chosen: Layer, *, control: bool = False, progress: Progress | None = None) -> AuditResult:
-    """Runs the audit. `chosen` holds the privacy settings, by their dotted names."""
-    design, canaries, progress = _design(chosen), Canaries.toss(), progress or Silent()
+def audit(
+    chosen: Layer,
+    *,
+    method: Method = "components",
+    control: bool = False,
+    progress: Progress | None = None,
+) -> AuditResult:
+    """Runs the audit.
+
+    Args:
+        chosen: The privacy settings, by their dotted names.
+        method: How the attacked study trains its head: as by default, or by plain DP-SGD.
+        control: Leave out the noise, to see that the audit can fail.
+    """
+    design, canaries, progress = _design(chosen, method), Canaries.toss(), progress or Silent()
     study, guarantee = Study(design), design.guarantee
     with TemporaryDirectory(prefix="fedwear-audit-") as folder:
         watched = _AuditedFederation(design, canaries, Path(folder), control)
@@ -169,6 +198,7 @@ def audit(chosen: Layer, *, control: bool = False, progress: Progress | None = N
         unit=guarantee.unit,
         trust=guarantee.trust,
         delta=guarantee.delta,
+        method=method,
         control=control,
         claimed=claimed,
         lower_bound=found.epsilon,
