@@ -48,7 +48,8 @@ def _in_words(verdict: "AuditResult") -> str:
     else:
         meaning = "The lower bound is under the claim. An audit can refute a claim, not prove it."
     return (
-        f"Unit {verdict.unit}, {verdict.trust} trust, delta {verdict.delta:g}, method {verdict.method}\n"
+        f"Unit {verdict.unit}, {verdict.trust} trust, delta {verdict.delta:g}, "
+        f"method {verdict.method}\n"
         f"Claimed epsilon  {verdict.claimed:.2f}\n"
         f"Lower bound      {verdict.lower_bound:.2f}  ({verdict.confidence:.0%} confidence; "
         f"perfect guesses would show {verdict.ceiling:.2f})\n"

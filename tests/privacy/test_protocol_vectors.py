@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
@@ -18,6 +19,7 @@ from fedwear_common.protocol.secure_aggregation.enrolment import certify
 from fedwear_common.protocol.secure_aggregation.masks import apply_masks, pair_masks, self_mask
 from fedwear_common.protocol.secure_aggregation.roster import public_identity, sign
 from fedwear_common.protocol.secure_aggregation.sealing import RoundTerms, SealedSeed, open_mask
+from fedwear_common.protocol.tasks import Task
 
 PAGE = (Path(__file__).parents[2] / "docs" / "protocol.md").read_text()
 STATED = {
@@ -89,6 +91,7 @@ def test_a_derived_key_is_plain_hkdf_of_the_stated_bytes():
 def test_the_page_names_every_field_on_the_wire():
     records = Instruction, Noise, Request, Response, notes.ServerNote, notes.DeviceNote
     fields = {name for record in records for name in record.model_fields}
+    fields |= {task.model_fields["kind"].default for task in get_args(get_args(Task)[0])}
     assert {name for name in fields if f"`{name}`" not in PAGE} == set()
 
 

@@ -102,7 +102,7 @@ class Interrupted(BaseException):
     pass
 
 
-@pytest.mark.parametrize("at", [1, 2, 4])
+@pytest.mark.parametrize("at", [1, 2, 3])
 @pytest.mark.parametrize("answered", [False, True])
 def test_a_resumed_run_asks_no_round_twice(tmp_path, at, answered):
     asked = []

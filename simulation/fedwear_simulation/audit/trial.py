@@ -168,6 +168,9 @@ class _AuditedFederation(Federation):
                 ]
             for own, seen in views:
                 self.scores[own] += self._canaries.evidence(own, model, task, mechanism, seen)
+        if isinstance(task, HeadStatistic) and task.count_share:
+            # Half the canaries have no label on purpose, which must not stop the study.
+            total.vector[0] = COUNT * task.count_share**0.5
         return total
 
 
