@@ -1,6 +1,8 @@
 """Many light devices answer private rounds through a real server and helper, on loopback.
 
-    python benchmarks/many_devices.py [DEVICES ...] [--rounds 2]      Default: 50 and 2000
+    python benchmarks/many_devices.py [DEVICES ...] [--rounds 2] [--answering N]
+
+By default it runs 50 devices and then 2,000. With --answering, only N of those enrolled connect.
 
 A light device has the real core, ledger, TLS session and messages, and a backend that returns a
 constant vector. It connects, answers, and leaves. One process hosts them all, a few at a time. The
@@ -22,6 +24,7 @@ import numpy as np
 import psutil
 from flwr.app import Context, RecordDict
 
+sys.path.pop(0)  # Its deployment.py would hide the package of the tests.
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 from deployment.rig import Site, succeed, until
@@ -125,8 +128,8 @@ def set_up(site, count):
     return secrets
 
 
-def measure(site, count, rounds):
-    secrets, (ours, theirs) = set_up(site, count), multiprocessing.Pipe()
+def measure(site, enrolled, count, rounds):
+    secrets, (ours, theirs) = set_up(site, enrolled)[:count], multiprocessing.Pipe()
     hosting = theirs, site.server.invitation(), site.root, secrets
     devices = multiprocessing.get_context("fork").Process(target=host, args=hosting, daemon=True)
     devices.start()
@@ -138,7 +141,9 @@ def measure(site, count, rounds):
         "helper": psutil.Process(site.processes["helper"].pid),
     }
     with deployment._turn(run, Silent()), closing(Fleet(site.server, 600)) as fleet:
-        tracker = deployment._tracker(run, Patience(deadline=600, quorum=count), Silent())
+        tracker = deployment._tracker(
+            run, Patience(deadline=600, quorum=count, keep_open=0), Silent()
+        )
         availability = deployment.meet_devices(run, fleet)
         federation = deployment._federation(run, fleet, availability, tracker)
         for index in range(rounds):
@@ -162,7 +167,8 @@ def measure(site, count, rounds):
             assert len(total.subjects) == count and 0.8 < error < 1.2, error
             used = ", ".join(f"{name} {cpu(p) - before[name]:.1f}" for name, p in processes.items())
             print(
-                f"{count} devices, round {index + 1}: {time.monotonic() - began:.0f} s ({used}). "
+                f"{count} of {enrolled} devices, round {index + 1}: "
+                f"{time.monotonic() - began:.0f} s ({used}). "
                 f"A device: {1000 * seconds:.0f} ms, {size / 1000:.1f} kB",
                 flush=True,
             )
@@ -175,8 +181,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("devices", type=int, nargs="*", default=[50, 2000])
     parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--answering", type=int)
     given = parser.parse_args()
     os.environ["no_proxy"] = "127.0.0.1"
     for count in given.devices:
         with TemporaryDirectory() as root, closing(Site(Path(root))) as site:
-            measure(site, count, given.rounds)
+            measure(site, count, min(given.answering or count, count), given.rounds)
