@@ -5,7 +5,7 @@
 #   never_together.sh DATA OUT [FLAG...]    DATA is MotionSense; the flags go to `fedwear server run`
 #
 # TRAIN, LATE and TEST name the subjects, and the second of TRAIN withdraws. STUDY is the study's
-# file, and ROUNDS its rounds of training: each costs every device one start of Python. PORT is the
+# file, and ROUNDS its number of rounds: each costs every device one start of Python. PORT is the
 # first of three free ports. WORK keeps everyone's folders and logs, instead of deleting them.
 set -euo pipefail
 
@@ -64,7 +64,7 @@ join "$tested" --share-score
 
 fedwear server run "$server" --config "${STUDY:-$here/motionsense.toml}" --epsilon 8 --detach \
     --set "privacy.linear.rounds=${ROUNDS:-4}" --quorum "$((${#train[@]} - 1))" --keep-open 0 \
-    --test-subjects "$tested" --out "$out" "$@"
+    --set privacy.insist=true --test-subjects "$tested" --out "$out" "$@"
 
 visits=0
 while state=$(fact State) && [[ $state != finished* ]]; do

@@ -92,5 +92,5 @@ done
 
 held_out=$(IFS=, && echo "${test[*]:-none}")
 on server fedwear server run "$work/server" --config "${STUDY:-$here/motionsense.toml}" \
-    --epsilon 8 --test-subjects "$held_out" --out "$out" "$@"
+    --epsilon 8 --set privacy.insist=true --test-subjects "$held_out" --out "$out" "$@"
 on "${hosts[1]}" fedwear device status "$work/${hosts[1]}" >&2

@@ -36,6 +36,7 @@ needs_nginx = pytest.mark.skipif(
 PRCTL = getattr(ctypes.CDLL(None), "prctl", None)
 CLASSES = ",".join(Synthetic.protocols.targets["activity"].classes)
 STUDY = ["--sensors=acc", "--set=data.window=4", f"--set=data.classes={CLASSES}"]
+TRIAL = "--set=privacy.insist=true"  # So few devices would not give a useful private model.
 
 
 @dataclass
@@ -176,7 +177,8 @@ class Site(Processes):
         return all(f"{name} connected" in text for name in names)
 
     def study(self, out, *flags):
-        return ["server", "run", self.server.path, "--out", self.root / out, *STUDY, *flags]
+        trial = [TRIAL] * any(str(flag).startswith("--epsilon") for flag in flags)
+        return ["server", "run", self.server.path, "--out", self.root / out, *STUDY, *flags, *trial]
 
     def json(self, out, name):
         return json.loads((self.root / out / f"{name}.json").read_text())

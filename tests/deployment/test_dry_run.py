@@ -5,9 +5,9 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from deployment.rig import Site, fedwear
+from deployment.rig import TRIAL, Site, fedwear
 
-STUDY = "--epsilon=8", "--test-subjects=none", "--dry-run", "--set=data.window=4"
+STUDY = "--epsilon=8", "--test-subjects=none", "--dry-run", "--set=data.window=4", TRIAL
 
 
 @pytest.fixture(scope="module")

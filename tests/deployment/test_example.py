@@ -50,7 +50,7 @@ def test_it_runs_a_private_study_on_devices_that_are_never_up_together(tmp_path)
     study.write_text(f'[data]\nsensors = "acc"\nwindow = 4\nclasses = "{CLASSES}"')
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     script, _, out = shlex.split(line("deployment", "examples/deployment/never"))
-    small = {"TRAIN": "2 3 4 5", "ROUNDS": "1", "STUDY": str(study), "PORT": str(free_port())}
+    small = {"TRAIN": "2 3 4 5", "ROUNDS": "2", "STUDY": str(study), "PORT": str(free_port())}
     command = ["timeout", "900", ROOT / script, "synthetic", out]
     subprocess.run(command, env=os.environ | small | {"PATH": path}, check=True, cwd=tmp_path)
     metrics, privacy = (

@@ -23,6 +23,7 @@ from fedwear_server.deployment.fleet import Fleet
 pytestmark = needs_nginx
 NAMES = "1234"
 FLAGS = ["--test-subjects=none", "--epsilon=1"]
+RELEASES = 2
 
 
 class Cable:
@@ -68,13 +69,13 @@ class Study:
         until(lambda: site.connected(*NAMES))
         self.before = {name: site.releases(name) for name in NAMES}
 
-    def command(self, *flags, rounds=1):
+    def command(self, *flags, rounds=RELEASES):
         return self.site.study(self.out, *FLAGS, f"--set=privacy.linear.rounds={rounds}", *flags)
 
     def spent(self, name):
         return self.site.releases(name) - self.before[name]
 
-    def run(self, *flags, rounds=1):
+    def run(self, *flags, rounds=RELEASES):
         self.said = succeed(*self.command(*flags, rounds=rounds))
         return self.sizes()
 

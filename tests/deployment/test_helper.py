@@ -85,7 +85,7 @@ def test_with_nobody_absent_it_gives_the_model_of_peers(site, tmp_path):
 
 
 def test_devices_that_are_never_up_together_finish_a_study_through_crashes(site):
-    flags = "--epsilon=8", "--test-subjects=5", "--set=privacy.linear.rounds=1", "--keep-open=0"
+    flags = "--epsilon=8", "--test-subjects=5", "--set=privacy.linear.rounds=2", "--keep-open=0"
     succeed(*site.study("apart", *flags, "--detach"))
     folder = StudyFolder.current(site.server)
     until(lambda: site.status().awaited)

@@ -37,6 +37,8 @@ MARKER = "planted-7f3a9c"
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     with closing(Site(tmp_path_factory.mktemp("site"))) as site:
+        # As in the first release, it has no enrolment key, and each owner approves a roster.
+        site.server.site().replace(enrolment_key=None).write(site.server.path / "server.json")
         for name in TRAIN:
             site.add(name, "--allow-no-dp")
         site.add("4", "--share-score")
@@ -59,7 +61,7 @@ def test_a_private_study_pools_the_scores_that_stay_on_devices(site):
     metrics, privacy = site.json("dp", "metrics"), site.json("dp", "privacy")
     assert metrics["synthetic"]
     assert metrics["tasks"]["activity"]["per_subject"].keys() == {"4"}
-    assert privacy["stages"].keys() == {"statistics", "linear"}
+    assert privacy["stages"].keys() == {"linear"}
     pooled = metrics["pooled"]["activity"]
     assert pooled["subjects"] == list(TEST[1:]) and pooled["noise"] > 0
     for name in (*TRAIN, *TEST[1:]):
@@ -217,7 +219,7 @@ def test_a_changed_app_is_not_executed(site, tmp_path):
     assert not trace.exists()
 
 
-def test_a_newcomer_needs_no_approval_leaks_no_detail_and_can_be_revoked(site, tmp_path, caplog):
+def test_a_newcomer_joins_by_link_leaks_no_detail_and_can_be_revoked(site, tmp_path, caplog):
     rows = "".join(f"{i / 50},0.1,{i % 7 / 5},9.8,walking\n" for i in range(1000))
     recording = tmp_path / f"{MARKER}.csv"
     recording.write_text(f"timestamp,acc_x,acc_y,acc_z,activity\n{rows}")
@@ -226,8 +228,13 @@ def test_a_newcomer_needs_no_approval_leaks_no_detail_and_can_be_revoked(site, t
     assert "Joined as 8" in succeed("device", "join", site.root / "8", link, *flags)
     site.host("8")
     until(lambda: site.connected("8"))
-    brief = "--epsilon=1", "--set=privacy.linear.rounds=1", "--wait=0"
+    brief = "--epsilon=1", "--set=privacy.linear.rounds=2", "--wait=0"
     study = site.study("marked", "--test-subjects=3,4,5,6,7", *brief)
+
+    assert "8: owners must approve the newest invitation" in fedwear(*study).text
+    sessions = {name: site.log(name).count("Connected") for name in "12"}
+    site.approve(*sessions)
+    until(lambda: all(site.log(n).count("Connected") > before for n, before in sessions.items()))
 
     ran = fedwear(*study, "--sensors=gyro")
     assert ran.status == 1 and "8: had no recording of the study's sensors" in ran.text

@@ -19,6 +19,7 @@ PRIVATE = {
     "data.classes": "sit,walk",
     "data.test_subjects": "none",
     "privacy.epsilon": 4,
+    "privacy.insist": True,
     "privacy.linear.rounds": 2,
 }
 

@@ -37,7 +37,12 @@ THROWAWAY = b"a throwaway key, just for tests."
 NODE_KEY = ec.derive_private_key(12345, ec.SECP256R1())
 COMMON = {"data.source": "synthetic:5", "data.sensors": "acc", "data.overlap": 0}
 PLAIN = {"model.encoder": "separable", "pretrain.rounds": 2, "finetune.rounds": 2}
-PRIVATE = {"data.tasks": "activity", "privacy.epsilon": 4, "privacy.linear.rounds": 4}
+PRIVATE = {
+    "data.tasks": "activity",
+    "privacy.epsilon": 4,
+    "privacy.insist": True,
+    "privacy.linear.rounds": 4,
+}
 ANSWERS = {
     "run.csv": "predict run recording.csv",
     "bundle.csv": "predict bundle recording.csv",

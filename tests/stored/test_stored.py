@@ -9,6 +9,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from fedwear_client.core.ledger import Ledger
 from fedwear_client.deployment.folder import DeviceFolder
 from fedwear_common.errors import Refusal
 from fedwear_common.learning.model_file import load_model
@@ -83,11 +84,17 @@ def test_a_stored_device_shows_its_status_and_keeps_its_budget():
     assert device.policy() == device.consent().policy
     shared = device.ledger.count_plain(own_score=True)
     assert f"Shared so far: {shared}" in Path("answers/device.json").read_text()
-    event = device.ledger.events()[-1].replace(steps=1)
+    # A ledger with an exact score takes no charge, so the budget is tried on its twin.
+    ledger = Ledger(Path("private/devices/1.sqlite"))
+    assert device.ledger.events() == ledger.events()
+    event = ledger.events()[-1].replace(steps=1)
     with pytest.raises(Refusal, match="past 6"):
         for charged in range(20):  # noqa: B007
-            device.ledger.charge(event, device.policy().guarantee, 6)
+            ledger.charge(event, device.policy().guarantee, 6)
     assert charged > 0
+    if shared:
+        with pytest.raises(Refusal, match="score"):
+            device.ledger.charge(event, device.policy().guarantee, 6)
 
 
 def test_a_stored_server_writes_the_invitation_that_its_device_approved():

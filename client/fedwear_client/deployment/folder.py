@@ -31,7 +31,6 @@ from fedwear_common.protocol.identities import (
 )
 from fedwear_common.protocol.joining import Withdrawal
 from fedwear_common.protocol.secure_aggregation.roster import new_identity, public_identity
-from fedwear_common.settings.schema import TaskName
 from fedwear_common.signals.reading_options import NO_OPTIONS, ReadingOptions
 from fedwear_common.signals.sensors import Preparation
 from fedwear_common.storage import new_private_folder, write_atomically, write_secret
@@ -61,7 +60,7 @@ class OwnScores(Document):
 
     remedy = "Delete it: it is written again after the next study."
     trained_on_it: bool
-    tasks: dict[TaskName, dict[str, float]]
+    tasks: dict[str, dict[str, float]]
 
 
 @dataclass(frozen=True)

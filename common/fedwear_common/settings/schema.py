@@ -12,7 +12,6 @@ from fedwear_common.signals.reading_options import DeviceName, ReadingOptions, S
 from fedwear_common.signals.sensors import SensorName
 from fedwear_common.targets.kinds import MAX_CLASSES, MAX_TARGETS, Kind, TargetName
 
-TaskName = str
 Unit = Literal["subject", "segment"]
 Trust = Literal["distributed", "local"]
 FeatureSet = Literal["wide", "rich", "compact", "motion", "physiology", "none"]

@@ -44,6 +44,7 @@ def plan_run(server: ServerFolder, chosen: Layer, out: Path | None, *, resume: b
             f"{server.path}: the study needs a helper, and this server has none. Pair one with "
             "`fedwear server pair`, or add --set federation.aggregation=peers."
         )
+    run.check_prospects()
     return run
 
 

@@ -20,12 +20,15 @@ from fedwear_server.study.checkpoint import Checkpoint
 
 _INHERITED = (
     "data.rate",
+    "data.lowest_rate",
     "model.encoder",
     "model.start",
     "model.public_file",
     "model.inputs",
     "model.scaling",
 )
+# The first release stored none of these. They change no number, so a resume may fill them in.
+_LATER_SETTINGS = (".display", "data.lowest_rate")
 _NO_PRETRAINING = {"pretrain.rounds": 0, "privacy.shares.pretrain": 0}
 _SPLIT = ("data.test_subjects", "data.folds", "data.validation_subjects")
 
@@ -98,7 +101,9 @@ def check_same(stored: Config, asked: Config, folder: Path) -> None:
         for settings in (stored.settings, asked.settings)
     )
     for name, value in (dict.fromkeys(now) | before).items():
-        if now.get(name) != value and name != "data.source":  # Data may move, if it stays the same.
+        filled_in = value is None and name.endswith(_LATER_SETTINGS)
+        # Data may move, if it stays the same.
+        if now.get(name) != value and name != "data.source" and not filled_in:
             raise InputError(
                 f"{folder}: it ran with {short_name(name)} = {value!r}, not {now.get(name)!r}. "
                 "Resume with the same settings, or start a new run."

@@ -119,6 +119,11 @@ class Run(Generic[Source]):
         studies = [Study(design) for design in designs]
         return cls(source, config, studies, initial, folder, stored is not None)
 
+    def check_prospects(self) -> None:
+        """Refuses a new run that public numbers show would spend its budget for nothing."""
+        for study in () if self.resume else self.studies:
+            study.check_prospects()
+
     def saved(self) -> Self:
         """Writes what a resume needs, and returns the run as one that resumes."""
         with self._held():
@@ -127,8 +132,6 @@ class Run(Generic[Source]):
     @one_thread()
     def execute(self, connect: Connect, progress: Progress) -> Results:
         """Runs each study from its checkpoint, and fills the run's folder."""
-        for study in () if self.resume else self.studies:
-            study.check_prospects()
         with self._held():
             outcomes = [self._study(index, connect, progress) for index in range(len(self.studies))]
             return _report(self.folder, self.config, outcomes, self.studies[0].design)
@@ -136,6 +139,7 @@ class Run(Generic[Source]):
     @contextmanager
     def _held(self) -> Iterator[None]:
         """Locks the run's folder, with its settings in it, and leaves it to its owner alone."""
+        self.check_prospects()
         with claimed(self.folder):
             if not self.resume:
                 check_unused(self.folder)

@@ -13,7 +13,7 @@ from pydantic import Field
 
 from fedwear_common.errors import InputError
 from fedwear_common.record import Record
-from fedwear_common.settings.schema import Settings, TaskName
+from fedwear_common.settings.schema import Settings
 from fedwear_common.settings.stored import settings_table, stored_settings
 from fedwear_common.storage import exclusive, write_atomically
 from fedwear_common.stored import MIB, read_toml, reading
@@ -85,7 +85,7 @@ class Metrics(Record):
     folds: int | None = None
     tasks: Scores
     validation: Scores | None = None
-    pooled: dict[TaskName, Pooled] | None = None
+    pooled: dict[str, Pooled] | None = None
 
     def write(self, folder: Path) -> None:
         write_atomically(folder / METRICS_FILE, self.model_dump_json(indent=2, exclude_none=True))
