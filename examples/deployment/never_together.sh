@@ -63,7 +63,7 @@ for name in "${train[@]}"; do join "$name"; done
 join "$tested" --share-score
 
 fedwear server run "$server" --config "${STUDY:-$here/motionsense.toml}" --epsilon 8 --detach \
-    --set "privacy.linear.rounds=${ROUNDS:-4}" --quorum "$((${#train[@]} - 1))" --keep-open 0 \
+    --set "privacy.linear.rounds=${ROUNDS:-3}" --quorum "$((${#train[@]} - 1))" --keep-open 0 \
     --set privacy.insist=true --test-subjects "$tested" --out "$out" "$@"
 
 visits=0

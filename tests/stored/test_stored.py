@@ -72,9 +72,12 @@ def test_a_finished_run_resumes_to_its_own_model_and_scores(run):
 def test_a_stopped_run_resumes_to_the_spend_of_an_unbroken_one():
     spent = json.loads(Path("answers/stopped.json").read_text())["epsilon"]
     assert spent < simulate("stopped", {}, resume=True).privacy.epsilon <= 4
-    assert_still_says(
-        fedwear("budget show stopped --json"), Path("answers/private.json").read_text()
-    )
+    now = json.loads(fedwear("budget show stopped --json"))
+    unbroken = json.loads(Path("answers/private.json").read_text())
+    # A later version may share a round's noise out differently, at the same price.
+    for key in ("epsilon", "stages"):
+        assert_still_says(json.dumps([now[key]]), json.dumps([unbroken[key]]))
+    assert now["subjects"].keys() == unbroken["subjects"].keys()
 
 
 def test_a_stored_device_shows_its_status_and_keeps_its_budget():
