@@ -39,9 +39,10 @@ def test_a_unit_is_shortened_to_the_clip_and_never_turned(row, clip):
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
-def test_a_unit_that_is_not_finite_counts_as_zero(value):
+def test_a_unit_that_is_not_finite_counts_as_zero_and_is_logged(value, caplog):
     rows, by = np.array([[0.25, 0.5], [value, 1]], "f"), mechanism(2)
     assert summed(rows, by).tolist() == [0.25, 0.5]
+    assert "1 of this device's 2 vectors are not finite" in caplog.text
 
 
 def test_a_long_row_is_measured_exactly_enough():

@@ -1,5 +1,6 @@
 """The one exit: every number that depends on a recording leaves the device through `release`."""
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 
@@ -11,6 +12,8 @@ from fedwear_common.errors import Refusal
 from fedwear_common.privacy.mechanism import Mechanism
 from fedwear_common.protocol.secure_aggregation.masks import Vector
 from fedwear_common.protocol.words import pack_words
+
+log = logging.getLogger(__name__)
 
 Masking = Callable[[Vector], Vector]
 
@@ -35,14 +38,15 @@ def _norms(blocks: Sequence[NDArray[np.floating]]) -> NDArray[np.float64]:
 def clipped_sum(units: Units, mechanism: Mechanism) -> NDArray[np.int64]:
     """Clips each unit's vector to `mechanism.bound`, and returns their sum on the integer grid.
 
-    Under DP this is total: a unit that is not finite counts as zero. Without DP nothing is cut
-    silently, so such a unit is refused.
+    Under DP no value makes it fail: a unit that is not finite counts as zero, and only the
+    device's own log says so. Without DP nothing is cut silently, so such a unit is refused.
     """
-    total, count, bounded = np.zeros(mechanism.dimension), 0, True
+    total, count, dropped, bounded = np.zeros(mechanism.dimension), 0, 0, True
     for blocks in units:
         norms = _norms(blocks)
         bounded &= bool((norms <= mechanism.bound).all())
         if not (finite := np.isfinite(norms)).all():
+            dropped += int(np.count_nonzero(~finite))
             blocks, norms = [block[finite] for block in blocks], norms[finite]
         factors = (mechanism.bound / norms).clip(max=1)
         total += np.concatenate([factors.astype(block.dtype) @ block for block in blocks])
@@ -50,6 +54,13 @@ def clipped_sum(units: Units, mechanism: Mechanism) -> NDArray[np.int64]:
     # Only now: `units` may hold the backend's state until it is exhausted.
     if mechanism.noise is None and not (bounded and np.abs(total).max() <= mechanism.limit):
         raise Refusal("not_finite", "the result is not finite, or too large to add up")
+    if dropped:
+        log.error(
+            "%d of this device's %d vectors are not finite, and count as zero. Check the model's "
+            "plug-ins and learning rates.",
+            dropped,
+            dropped + count,
+        )
     if count > 1 and not mechanism.by_segment:
         raise ValueError("a subject is one unit")
     return (total / mechanism.grid).round().astype(np.int64)
