@@ -7,10 +7,10 @@ import pandas as pd
 
 from fedwear_server.results import comparison
 
-Folder = str | Path
+RunPath = str | Path
 
 
-def compare(*runs: Folder | Iterable[Folder]) -> pd.DataFrame:
+def compare(*runs: RunPath | Iterable[RunPath]) -> pd.DataFrame:
     """Returns a row for each target of each run. It is `fedwear compare`.
 
     Args:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from fedwear_client.edge.answers import Answers
 from fedwear_client.edge.status import Status
-from fedwear_client.recordings.cells import Floats
+from fedwear_common.arrays import Floats
 
 # The states that follow a target's classes. Time in no bout is `MISSING`.
 REASONS = Status.not_worn, Status.unfamiliar, Status.faulty

@@ -20,7 +20,7 @@ from fedwear.analysis.times import QUARTER_HOUR, local_clock
 from fedwear_client.edge.answers import Baselines, answer_recording
 from fedwear_client.edge.predictions import named_target
 from fedwear_client.edge.predictor import Predictor
-from fedwear_client.recordings.cells import Floats
+from fedwear_common.arrays import Floats
 from fedwear_common.errors import InputError
 from fedwear_common.learning.spec import Contract
 from fedwear_common.targets.kinds import Classification

@@ -8,8 +8,8 @@ from zoneinfo import ZoneInfo
 import numpy as np
 from numpy.typing import NDArray
 
-from fedwear_client.recordings.cells import Floats
 from fedwear_client.recordings.prepared import Prepared
+from fedwear_common.arrays import Floats
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -15,8 +15,8 @@ def audit(
     context: Context,
     epsilon: Annotated[float, Option(help="The budget of the audited run.")] = 1.0,
     delta: options.Delta = None,
-    unit: options.Unit = None,
-    trust: options.Trust = None,
+    unit: options.UnitOption = None,
+    trust: options.TrustOption = None,
     method: Annotated[
         Literal["components", "sgd"],
         Option(help="Attack the default private heads, or plain DP-SGD."),

@@ -15,7 +15,7 @@ Page = Annotated[
     Path | None,
     Option(metavar="HTML", help="Also write a page for an ethics board, with no names or scores."),
 ]
-Subjects = Annotated[
+SubjectsOption = Annotated[
     int | None,
     Option(min=1, max=1_000_000, metavar="N", help="Plan for N training subjects, with no data."),
 ]
@@ -26,14 +26,14 @@ def plan(
     context: Context,
     epsilon: options.Epsilon = None,
     delta: options.Delta = None,
-    unit: options.Unit = None,
-    trust: options.Trust = None,
-    subjects: Subjects = None,
-    data: options.Data = None,
+    unit: options.UnitOption = None,
+    trust: options.TrustOption = None,
+    subjects: SubjectsOption = None,
+    data: options.DataOption = None,
     recipe: options.Recipe = None,
     config: options.ConfigFile = None,
     overrides: options.Overrides = None,
-    sensors: options.Sensors = None,
+    sensors: options.SensorsOption = None,
     seed: options.Seed = None,
     label_fraction: options.LabelFraction = None,
     test_subjects: options.TestSubjects = None,
@@ -62,7 +62,7 @@ def plan(
 @app.command()
 def forecast(
     context: Context,
-    data: options.Data = None,
+    data: options.DataOption = None,
     subjects: Annotated[
         str, Option(metavar="LIST", help="The numbers of training subjects to try.")
     ] = "20,50,200",
@@ -70,12 +70,12 @@ def forecast(
         str, Option("--epsilon", metavar="LIST", help="The budgets to try.")
     ] = "1,8",
     delta: options.Delta = None,
-    unit: options.Unit = None,
-    trust: options.Trust = None,
+    unit: options.UnitOption = None,
+    trust: options.TrustOption = None,
     recipe: options.Recipe = None,
     config: options.ConfigFile = None,
     overrides: options.Overrides = None,
-    sensors: options.Sensors = None,
+    sensors: options.SensorsOption = None,
     seed: options.Seed = None,
     label_fraction: options.LabelFraction = None,
     folds: options.Folds = None,

@@ -22,18 +22,22 @@ if TYPE_CHECKING:
 
 app = Typer(help="Take part in studies with one person's recordings.", no_args_is_help=True)
 
-Folder = Annotated[Path, Argument(help="The device's folder.")]
+DeviceArgument = Annotated[Path, Argument(help="The device's folder.")]
 Yes = Annotated[bool, Option("--yes", help="The owner has read the terms, and agrees.")]
-Data = Annotated[str, Option(metavar="PATH", help="The owner's recordings and labels.")]
-Epsilon = Annotated[float | None, Option(help="The lifetime budget. Default: 8.")]
+OwnData = Annotated[str, Option(metavar="PATH", help="The owner's recordings and labels.")]
+LifetimeEpsilon = Annotated[float | None, Option(help="The lifetime budget. Default: 8.")]
 SegmentSeconds = Annotated[float | None, Option(help="With --unit segment. Default: 8.")]
 SmallestCohort = Annotated[int | None, Option(help="Default: 3.")]
 ShareScore = Annotated[bool, Option("--share-score", help="Tell the server my score.")]
 MostScores = Annotated[int | None, Option(help="With --share-score: how many in all. Default: 20.")]
 NoDp = Annotated[bool, Option("--allow-no-dp", help="Join studies without DP too.")]
 Plugins = Annotated[str | None, Option(metavar="LIST", help="Installed plug-ins that may run.")]
-TimeZone = Annotated[str | None, Option(metavar="ZONE", help="Of local times that state none.")]
-Units = Annotated[str | None, Option(metavar="acc=m/s2,...", help="For files that state none.")]
+TimeZoneOption = Annotated[
+    str | None, Option(metavar="ZONE", help="Of local times that state none.")
+]
+UnitsOption = Annotated[
+    str | None, Option(metavar="acc=m/s2,...", help="For files that state none.")
+]
 Wearable = Annotated[str | None, Option(metavar="WORD", help="Which of several wearables to read.")]
 
 _POLICY = (
@@ -127,23 +131,23 @@ def _changes(before: "Consent", after: "Consent") -> list[str]:
 @app.command()
 def join(
     context: Context,
-    folder: Folder,
+    folder: DeviceArgument,
     link: Annotated[str, Argument(help="From the server's operator.")],
-    data: Data,
+    data: OwnData,
     name: Annotated[str | None, Option(help="A pseudonym. Default: the link's.")] = None,
-    epsilon: Epsilon = None,
+    epsilon: LifetimeEpsilon = None,
     delta: options.Delta = None,
-    unit: options.Unit = None,
+    unit: options.UnitOption = None,
     segment_seconds: SegmentSeconds = None,
-    trust: options.Trust = None,
-    sensors: options.Sensors = None,
+    trust: options.TrustOption = None,
+    sensors: options.SensorsOption = None,
     smallest_cohort: SmallestCohort = None,
     share_score: ShareScore = False,
     most_scores: MostScores = None,
     no_dp: NoDp = False,
     plugins: Plugins = None,
-    timezone: TimeZone = None,
-    units: Units = None,
+    timezone: TimeZoneOption = None,
+    units: UnitsOption = None,
     device: Wearable = None,
     yes: Yes = False,
 ) -> None:
@@ -188,22 +192,22 @@ def join(
 @app.command()
 def init(
     context: Context,
-    folder: Folder,
+    folder: DeviceArgument,
     name: Annotated[str, Option(help="What the server calls it. Use a pseudonym.")],
-    data: Data,
-    epsilon: Epsilon = None,
+    data: OwnData,
+    epsilon: LifetimeEpsilon = None,
     delta: options.Delta = None,
-    unit: options.Unit = None,
+    unit: options.UnitOption = None,
     segment_seconds: SegmentSeconds = None,
-    trust: options.Trust = None,
-    sensors: options.Sensors = None,
+    trust: options.TrustOption = None,
+    sensors: options.SensorsOption = None,
     smallest_cohort: SmallestCohort = None,
     share_score: ShareScore = False,
     most_scores: MostScores = None,
     no_dp: NoDp = False,
     plugins: Plugins = None,
-    timezone: TimeZone = None,
-    units: Units = None,
+    timezone: TimeZoneOption = None,
+    units: UnitsOption = None,
     device: Wearable = None,
     yes: Yes = False,
 ) -> None:
@@ -217,7 +221,7 @@ def init(
 
 @app.command()
 def approve(
-    folder: Folder,
+    folder: DeviceArgument,
     invitation: Annotated[Path | None, Argument(help="The server's invitation.json.")] = None,
     yes: Yes = False,
 ) -> None:
@@ -245,7 +249,7 @@ def approve(
 
 @app.command()
 def up(
-    folder: Folder,
+    folder: DeviceArgument,
     once: Annotated[bool, Option("--once", help="Answer what is waiting, and leave.")] = False,
 ) -> None:
     """Stay connected to the server, and answer what the policy allows."""
@@ -261,7 +265,7 @@ def up(
 
 
 @app.command()
-def status(folder: Folder) -> None:
+def status(folder: DeviceArgument) -> None:
     """Show the owner their consent, what has been spent, and their own score."""
     from rich.console import Console
 
@@ -289,7 +293,7 @@ def status(folder: Folder) -> None:
 
 
 @app.command()
-def withdraw(folder: Folder, yes: Yes = False) -> None:
+def withdraw(folder: DeviceArgument, yes: Yes = False) -> None:
     """Leave for good, and tell the server. A device that is up stops, and sends nothing more."""
     from fedwear_client.deployment.enrolment import give_notice
     from fedwear_client.deployment.folder import DeviceFolder

@@ -13,12 +13,12 @@ app = Typer(
     no_args_is_help=True,
 )
 
-Folder = Annotated[Path, Argument(help="The helper's folder.")]
+HelperArgument = Annotated[Path, Argument(help="The helper's folder.")]
 
 
 @app.command()
 def init(
-    folder: Folder,
+    folder: HelperArgument,
     address: Annotated[str, Option(metavar="HOST:PORT", help="What the server will dial.")],
     listen: options.Listen = None,
 ) -> None:
@@ -30,7 +30,7 @@ def init(
 
 
 @app.command()
-def invite(folder: Folder) -> None:
+def invite(folder: HelperArgument) -> None:
     """Print the single-use link that the server's operator gives to `fedwear server pair`."""
     from fedwear_server.helper.folder import HelperFolder
 
@@ -38,7 +38,7 @@ def invite(folder: Folder) -> None:
 
 
 @app.command()
-def up(folder: Folder) -> None:
+def up(folder: HelperArgument) -> None:
     """Stay up, and give the server each round's sum of masks."""
     with service():
         from fedwear_server.helper.folder import HelperFolder

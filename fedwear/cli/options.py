@@ -8,7 +8,7 @@ from typer import Context, Option
 if TYPE_CHECKING:
     from fedwear_common.settings.recipes import Layer
 
-Data = Annotated[
+DataOption = Annotated[
     str | None,
     Option(
         metavar="NAME|PATH",
@@ -25,7 +25,9 @@ ConfigFile = Annotated[Path | None, Option(metavar="TOML", help="A file of setti
 Overrides = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting. May be repeated.")
 ]
-Sensors = Annotated[str | None, Option(metavar="LIST", help="Sensors' names, as in acc,gyro.")]
+SensorsOption = Annotated[
+    str | None, Option(metavar="LIST", help="Sensors' names, as in acc,gyro.")
+]
 Seed = Annotated[int | None, Option(help="Fixes the initial model and non-private training.")]
 LabelFraction = Annotated[float | None, Option(help="The share of training labels to keep.")]
 TestSubjects = Annotated[str | None, Option(metavar="LIST|none", help="Held out and scored.")]
@@ -37,8 +39,8 @@ Resume = Annotated[bool, Option("--resume", help="Continue the run at --out.")]
 FromRun = Annotated[Path | None, Option("--from", metavar="RUN", help="Start from its encoder.")]
 Epsilon = Annotated[float | None, Option(help="The whole privacy budget of the run.")]
 Delta = Annotated[float | None, Option(help="Default: 1e-5.")]
-Unit = Annotated[str | None, Option(metavar="subject|segment", help="What epsilon hides.")]
-Trust = Annotated[str | None, Option(metavar="distributed|local", help="Who adds the noise.")]
+UnitOption = Annotated[str | None, Option(metavar="subject|segment", help="What epsilon hides.")]
+TrustOption = Annotated[str | None, Option(metavar="distributed|local", help="Who adds the noise.")]
 Listen = Annotated[str | None, Option(metavar="IP", help="Default: all interfaces.")]
 
 

@@ -13,13 +13,13 @@ from fedwear_common.errors import InputError, StudyError
 
 app = Typer(help="Run studies on real devices.", no_args_is_help=True)
 
-Folder = Annotated[Path, Argument(help="The server's folder.")]
+ServerArgument = Annotated[Path, Argument(help="The server's folder.")]
 _DAY = 86400
 
 
 @app.command()
 def init(
-    folder: Folder,
+    folder: ServerArgument,
     address: Annotated[str, Option(metavar="HOST:PORT", help="What devices will dial.")],
     listen: options.Listen = None,
     superlink_port: Annotated[int, Option(min=1, max=65535, help="On loopback.")] = 9093,
@@ -43,7 +43,7 @@ def init(
 
 @app.command()
 def pair(
-    folder: Folder, link: Annotated[str, Argument(help="From `fedwear helper invite`.")]
+    folder: ServerArgument, link: Annotated[str, Argument(help="From `fedwear helper invite`.")]
 ) -> None:
     """Use a helper, so that devices need not be online together. Do it before inviting them."""
     from fedwear_common.protocol.joining import JoinLink
@@ -60,7 +60,7 @@ def pair(
 
 @app.command()
 def invite(
-    folder: Folder,
+    folder: ServerArgument,
     count: Annotated[int, Option(min=1, max=10_000, help="How many participants.")] = 1,
     days: Annotated[float, Option(min=0.01, max=3650, help="How long a link lasts.")] = 30,
 ) -> None:
@@ -94,7 +94,7 @@ def _announce(invitation: Path) -> None:
 
 @app.command()
 def enrol(
-    folder: Folder, cards: Annotated[list[Path], Argument(help="Devices' card.json files.")]
+    folder: ServerArgument, cards: Annotated[list[Path], Argument(help="Devices' card.json files.")]
 ) -> None:
     """Admit devices by their cards instead of by link, and write the invitation for them."""
     from fedwear_common.protocol.identities import Card
@@ -107,7 +107,9 @@ def enrol(
 
 
 @app.command()
-def revoke(folder: Folder, names: Annotated[list[str], Argument(help="Devices' names.")]) -> None:
+def revoke(
+    folder: ServerArgument, names: Annotated[list[str], Argument(help="Devices' names.")]
+) -> None:
     """Shut devices out, at once and for good, or cancel their unused links."""
     from fedwear_server.deployment.folder import ServerFolder
 
@@ -119,7 +121,7 @@ def revoke(folder: Folder, names: Annotated[list[str], Argument(help="Devices' n
 
 
 @app.command()
-def up(folder: Folder) -> None:
+def up(folder: ServerArgument) -> None:
     """Stay up, so that devices can join and connect, and go on with an interrupted study."""
     with service():
         from fedwear_server.deployment.folder import ServerFolder
@@ -129,7 +131,7 @@ def up(folder: Folder) -> None:
 
 
 @app.command()
-def status(folder: Folder) -> None:
+def status(folder: ServerArgument) -> None:
     """Show each device, and how the study is going. Exits with 1 if the server is not up."""
     from fedwear_common.flower.internals import Unreachable
     from fedwear_server.deployment.folder import PAGE_FILE, ServerFolder
@@ -146,7 +148,7 @@ def status(folder: Folder) -> None:
 
 
 @app.command()
-def stop(folder: Folder) -> None:
+def stop(folder: ServerArgument) -> None:
     """Stop the study that is running. `run --resume` continues it."""
     from fedwear_server.deployment.folder import ServerFolder
     from fedwear_server.deployment.status import StudyFolder
@@ -163,12 +165,12 @@ def stop(folder: Folder) -> None:
 @app.command()
 def run(
     context: Context,
-    folder: Folder,
+    folder: ServerArgument,
     out: options.Out = None,
     recipe: options.Recipe = None,
     config: options.ConfigFile = None,
     overrides: options.Overrides = None,
-    sensors: options.Sensors = None,
+    sensors: options.SensorsOption = None,
     seed: options.Seed = None,
     label_fraction: options.LabelFraction = None,
     test_subjects: options.TestSubjects = None,
@@ -177,8 +179,8 @@ def run(
     from_run: options.FromRun = None,
     epsilon: options.Epsilon = None,
     delta: options.Delta = None,
-    unit: options.Unit = None,
-    trust: options.Trust = None,
+    unit: options.UnitOption = None,
+    trust: options.TrustOption = None,
     deadline: Annotated[float, Option(min=1, max=43200, help="Seconds for one answer.")] = 120,
     wait: Annotated[
         float | None,

@@ -8,12 +8,12 @@ from fedwear.cli.interruption import resumable
 
 def simulate(
     context: Context,
-    data: options.Data = None,
+    data: options.DataOption = None,
     out: options.Out = None,
     recipe: options.Recipe = None,
     config: options.ConfigFile = None,
     overrides: options.Overrides = None,
-    sensors: options.Sensors = None,
+    sensors: options.SensorsOption = None,
     seed: options.Seed = None,
     label_fraction: options.LabelFraction = None,
     test_subjects: options.TestSubjects = None,
@@ -23,8 +23,8 @@ def simulate(
     from_run: options.FromRun = None,
     epsilon: options.Epsilon = None,
     delta: options.Delta = None,
-    unit: options.Unit = None,
-    trust: options.Trust = None,
+    unit: options.UnitOption = None,
+    trust: options.TrustOption = None,
 ) -> None:
     """Run a federated study on this machine, with one device for each subject."""
     from rich.console import Console

@@ -12,7 +12,7 @@ from fedwear.cli.interruption import resumable
 def sweep(
     context: Context,
     out: Annotated[Path, Option(metavar="FOLDER", help="Gets a run for each pair, and the grid.")],
-    data: options.Data = None,
+    data: options.DataOption = None,
     views: Annotated[str | None, Option(metavar="LIST", help="Default: the paper's eight.")] = None,
     recipe: Annotated[
         str | None, Option(metavar="NAME", help="Default: the paper's, on a short budget.")

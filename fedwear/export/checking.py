@@ -5,11 +5,14 @@ from time import perf_counter
 
 import numpy as np
 
-from fedwear_client.edge.bundle import Graph, GraphCheck, Precision
+from fedwear_client.edge.bundle import Graph, GraphCheck, WeightFormat
 from fedwear_client.edge.predictor import Array
 
 # The least agreement and the largest mean error.
-_TOLERANCES: dict[Precision, tuple[float, float]] = {"float": (0.995, 1e-3), "int8": (0.97, 0.02)}
+_TOLERANCES: dict[WeightFormat, tuple[float, float]] = {
+    "float": (0.995, 1e-3),
+    "int8": (0.97, 0.02),
+}
 _TIE = 1e-4
 
 
@@ -40,7 +43,7 @@ def compare(
     )
 
 
-def disagreement(check: GraphCheck, precision: Precision) -> str | None:
+def disagreement(check: GraphCheck, precision: WeightFormat) -> str | None:
     """Returns why a graph is not close enough to torch, or None if it is."""
     agreement, error = _TOLERANCES[precision]
     if check.agreement < agreement:

@@ -9,7 +9,7 @@ from fedwear.export.conversion import convert
 from fedwear.export.quantisation import quantise
 from fedwear.export.samples import CALIBRATION_SUBJECTS, CHECKED_SUBJECTS, synthetic_windows
 from fedwear_client.edge.answers import baseline_share
-from fedwear_client.edge.bundle import BASELINE, INPUT, Graph, GraphCheck, Precision, output_name
+from fedwear_client.edge.bundle import BASELINE, INPUT, Graph, GraphCheck, WeightFormat, output_name
 from fedwear_client.edge.torch_predictor import TorchPredictor
 from fedwear_common.errors import InputError
 from fedwear_common.stored import cause
@@ -18,7 +18,7 @@ from fedwear_common.targets.kinds import Regression, Target
 
 def checked_graphs(
     predictor: TorchPredictor, target: Target
-) -> dict[Precision, tuple[bytes, GraphCheck]]:
+) -> dict[WeightFormat, tuple[bytes, GraphCheck]]:
     """Raises InputError if the model's code has no ONNX form."""
     name, model = target.name, predictor.model
     checked = synthetic_windows(predictor.contract, name, CHECKED_SUBJECTS)
@@ -39,7 +39,7 @@ def checked_graphs(
             f"The encoder {model.spec.architecture.encoder!r} has no ONNX form "
             f"({cause(error.__cause__ or error)}). Change it so that torch.onnx.export accepts it."
         ) from error
-    contents: dict[Precision, bytes] = {"float": graph.SerializeToString()}
+    contents: dict[WeightFormat, bytes] = {"float": graph.SerializeToString()}
     loaded = Graph(contents["float"])
     feeds = (loaded.feeds(window[None], baseline) for window in calibration)
     contents["int8"] = quantise(graph, feeds).SerializeToString()

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fedwear_client.edge.predictor import Array, Predictor
 from fedwear_client.edge.smoothing import smoothed
-from fedwear_client.edge.status import Mask, Status, accelerometer, judge
+from fedwear_client.edge.status import Status, WindowFlags, accelerometer, judge
 from fedwear_client.edge.stillness import motionless
 from fedwear_client.recordings.prepared import Prepared
 from fedwear_client.recordings.windows import Indices, Windows
@@ -113,7 +113,7 @@ def batches(windows: Windows, part: slice = slice(None)) -> Iterator[Indices]:
 
 
 def sensor_status(
-    contract: Contract, rows: Array, published: Mask, short: Mask
+    contract: Contract, rows: Array, published: WindowFlags, short: WindowFlags
 ) -> NDArray[np.int8]:
     """Joins each window's own status with what the rules of `stillness` found around it."""
     status, on_skin = judge(rows, contract.sensors, contract.rate)

@@ -19,12 +19,12 @@ from fedwear_common.targets.presets import ACTIVITY, FATIGUE
 
 MANIFEST_FILE = "bundle.json"
 INPUT, BASELINE = "window", "_baseline"  # No target's name starts with an underscore.
-Precision = Literal["float", "int8"]
+WeightFormat = Literal["float", "int8"]
 _LARGEST_GRAPH = 256 * MIB
 _REMEDY = "Copy the whole bundle again, export again, or upgrade fedwear."
 
 
-def graph_file(target: str, precision: Precision) -> str:
+def graph_file(target: str, precision: WeightFormat) -> str:
     return f"{target}.{precision}.onnx"
 
 
@@ -121,7 +121,7 @@ class Graph:
 class Bundle:
     """A bundle as a `Predictor`."""
 
-    def __init__(self, folder: str | Path, precision: Precision = "float") -> None:
+    def __init__(self, folder: str | Path, precision: WeightFormat = "float") -> None:
         self._folder = Path(folder)
         path = self._folder / MANIFEST_FILE
         if not path.is_file():
@@ -141,7 +141,7 @@ class Bundle:
     def answer(self, target: str, windows: Array, baseline: Array | None = None) -> Output:
         return self._graphs[target](windows, baseline)
 
-    def _load(self, target: Target, precision: Precision) -> Graph:
+    def _load(self, target: Target, precision: WeightFormat) -> Graph:
         path = self._folder / graph_file(target.name, precision)
         if path.name not in self.manifest.graphs:
             why = self.manifest.withheld.get(path.name, "it is not listed")

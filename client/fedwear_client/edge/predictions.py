@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from fedwear_client.edge.answers import Baselines, answer_recording, no_answers
 from fedwear_client.edge.predictor import Array, Predictor
 from fedwear_client.edge.status import Status
-from fedwear_client.recordings.cells import Floats
 from fedwear_client.recordings.prepared import Prepared
+from fedwear_common.arrays import Floats
 from fedwear_common.errors import InputError
 from fedwear_common.learning.spec import Contract
 from fedwear_common.targets.kinds import Classification, Target

@@ -3,8 +3,8 @@
 import numpy as np
 
 from fedwear_client.edge.ring import Recent
-from fedwear_client.recordings.cells import Floats
 from fedwear_client.recordings.clock import SECOND, typical_step
+from fedwear_common.arrays import Floats
 
 _PIECE, _MOST_PIECES = 128, 32
 

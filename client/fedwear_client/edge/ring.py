@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fedwear_client.recordings.cells import Floats
 from fedwear_client.recordings.stream import Series, Values
+from fedwear_common.arrays import Floats
 
 
 class Recent(Series):

@@ -7,7 +7,7 @@ would spend privacy budget, and the scripted order of a study says little about 
 import numpy as np
 
 from fedwear_client.edge.predictor import Array
-from fedwear_client.recordings.cells import Floats
+from fedwear_common.arrays import Floats
 
 _WINDOWS_A_BOUT = 15
 _SLIP = 0.02  # The share of windows whose answer is taken to say nothing, however sure it is.

@@ -14,7 +14,7 @@ from fedwear_client.edge.predictor import Array
 from fedwear_client.edge.stillness import STILL_DEVIATION
 from fedwear_common.signals.sensors import SENSORS, SensorName, columns
 
-Mask = NDArray[np.bool_]
+WindowFlags = NDArray[np.bool_]
 Signals = Mapping[SensorName, Array]
 
 
@@ -44,7 +44,7 @@ def accelerometer(sensors: Sequence[SensorName]) -> slice | None:
 
 def judge(
     windows: Array, sensors: Sequence[SensorName], rate: float
-) -> tuple[NDArray[np.int8], Mask]:
+) -> tuple[NDArray[np.int8], WindowFlags]:
     """Judges (windows, time, channels), in which an absent sensor is NaN.
 
     Returns:
@@ -65,7 +65,7 @@ def judge(
     return status, on_skin & ~cold
 
 
-def _faulty(signals: Signals, moving: Mask, rate: float) -> Mask:
+def _faulty(signals: Signals, moving: WindowFlags, rate: float) -> WindowFlags:
     faulty = np.zeros_like(moving)
     for name, signal in signals.items():
         size = np.sqrt(np.einsum("cwt,cwt->wt", signal, signal))

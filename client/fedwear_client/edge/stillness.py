@@ -14,9 +14,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from fedwear_client.edge.predictor import Array
-from fedwear_client.recordings.cells import Floats
 from fedwear_client.recordings.prepared import Prepared
 from fedwear_client.recordings.windows import Windows
+from fedwear_common.arrays import Floats
 
 # van Hees et al. 2013: for an hour, two axes have a deviation under 13 mg and a range under 50 mg.
 HOUR, STILL_DEVIATION, STILL_RANGE = 3600, 0.013, 0.05

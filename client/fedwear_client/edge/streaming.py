@@ -21,13 +21,13 @@ from fedwear_client.edge.stillness import StillnessMonitor
 from fedwear_client.recordings import alignment
 from fedwear_client.recordings.alignment import RAGGED_SECONDS, Stretch
 from fedwear_client.recordings.bursts import even_out, longest_silence
-from fedwear_client.recordings.cells import Floats
 from fedwear_client.recordings.clock import SECOND
 from fedwear_client.recordings.columns import G
 from fedwear_client.recordings.reading import LARGEST_VALUE
 from fedwear_client.recordings.resampling import denoise, reach, resample
 from fedwear_client.recordings.stream import LONGEST_OPENING, Values, opening_end
 from fedwear_client.recordings.units import require_gravity
+from fedwear_common.arrays import Floats
 from fedwear_common.errors import InputError
 from fedwear_common.signals.sensors import SensorName, channel_count, columns
 from fedwear_common.targets.kinds import Target

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedwear_client.recordings.cells import Floats
 from fedwear_client.recordings.files import File
 from fedwear_client.recordings.source import SampleBlock
+from fedwear_common.arrays import Floats
 from fedwear_common.errors import InputError
 from fedwear_common.storage import cache_folder
 from fedwear_common.stored import cause

@@ -9,8 +9,8 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from fedwear_client.recordings.cells import Floats
 from fedwear_client.recordings.clock import GAP_SECONDS, SECOND
+from fedwear_common.arrays import Floats
 
 LONGEST_PACKET = 10 * SECOND
 _LEAST_SHARE = 0.04  # Of the steps that are hurried, before times count as bursty.

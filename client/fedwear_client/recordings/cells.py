@@ -13,10 +13,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fedwear_client.recordings.files import File
+from fedwear_common.arrays import Floats
 from fedwear_common.errors import InputError
 
-Floats = NDArray[np.float64]
-Row = tuple[str, ...]
+TextRow = tuple[str, ...]
 
 _BLANK = ["", "-", "nan", "na", "n/a", "null", "<na>", "nat"]
 _ERRORS = ["#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"]
@@ -216,7 +216,7 @@ Block = dict[int, Cells]
 
 
 def block_of(
-    arrays: dict[int, Any], file: File, names: Row, row: int, *, decimal_commas: bool = False
+    arrays: dict[int, Any], file: File, names: TextRow, row: int, *, decimal_commas: bool = False
 ) -> Block:
     named = dict(enumerate(names))
     return {

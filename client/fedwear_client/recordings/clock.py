@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedwear_client.recordings.cells import Cells, Floats
+from fedwear_client.recordings.cells import Cells
+from fedwear_common.arrays import Floats
 from fedwear_common.signals.units import (
     MICROSECONDS,
     MILLISECONDS,

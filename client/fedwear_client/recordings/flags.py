@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from fedwear_client.recordings.cells import Floats
 from fedwear_client.recordings.prepared import Flag
 from fedwear_client.recordings.stream import Spooled
+from fedwear_common.arrays import Floats
 from fedwear_common.signals.sensors import SENSORS, SensorName
 
 # The ranges that motion sensors are made with, in g and in rad/s.

@@ -8,7 +8,6 @@ from typing import IO, Any
 import numpy as np
 
 from fedwear_client.recordings.alignment import Alignment, Stretch
-from fedwear_client.recordings.cells import Floats
 from fedwear_client.recordings.clock import SECOND, is_date
 from fedwear_client.recordings.facts import Facts
 from fedwear_client.recordings.flags import Stillness, clipped_times
@@ -17,6 +16,7 @@ from fedwear_client.recordings.prepared import Flag, Labels, Prepared, Spans, St
 from fedwear_client.recordings.resampling import Pieces, hold
 from fedwear_client.recordings.stream import Series
 from fedwear_client.recordings.targets import LabelCoder
+from fedwear_common.arrays import Floats
 from fedwear_common.names import natural
 from fedwear_common.record import Record
 from fedwear_common.signals.sensors import SENSORS, Preparation, columns

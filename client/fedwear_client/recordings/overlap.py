@@ -6,12 +6,12 @@ from math import ceil, floor
 import numpy as np
 
 from fedwear_client.recordings.alignment import Alignment
-from fedwear_client.recordings.cells import Floats
 from fedwear_client.recordings.clock import SECOND
 from fedwear_client.recordings.file_names import words
 from fedwear_client.recordings.grouping import Recording
 from fedwear_client.recordings.people import how_to_choose
 from fedwear_client.recordings.stream import Values
+from fedwear_common.arrays import Floats
 from fedwear_common.errors import InputError
 from fedwear_common.signals.sensors import SensorName
 

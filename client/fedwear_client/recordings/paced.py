@@ -8,8 +8,8 @@ from tempfile import TemporaryFile
 import numpy as np
 from numpy.typing import NDArray
 
-from fedwear_client.recordings.cells import Floats
 from fedwear_client.recordings.stream import Coverage, Spooled, Values
+from fedwear_common.arrays import Floats
 from fedwear_common.storage import cache_folder
 
 _STRIDE = 1024

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
-from fedwear_client.recordings.cells import Block, Row, block_of
+from fedwear_client.recordings.cells import Block, TextRow, block_of
 from fedwear_client.recordings.files import File
 from fedwear_common.errors import InputError
 from fedwear_common.stored import cause
@@ -22,9 +22,9 @@ _MOST_PARTS = 250_000  # Columns, or row groups.
 @dataclass(frozen=True)
 class Parquet:
     file: File
-    names: Row
-    head: tuple[Row, ...]
-    stored_names: Row
+    names: TextRow
+    head: tuple[TextRow, ...]
+    stored_names: TextRow
     title: str = ""
 
     @classmethod

@@ -11,11 +11,12 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from fedwear_client.recordings.cells import Block, Floats, tidy
+from fedwear_client.recordings.cells import Block, tidy
 from fedwear_client.recordings.columns import recognise, without_unit
 from fedwear_client.recordings.file_names import mentions
 from fedwear_client.recordings.files import File, stem
 from fedwear_client.recordings.table import MAX_LINE_BYTES, FileTable, open_table
+from fedwear_common.arrays import Floats
 from fedwear_common.errors import InputError
 from fedwear_common.record import Record
 from fedwear_common.signals.reading_options import ReadingOptions

@@ -7,12 +7,12 @@ from itertools import pairwise
 import numpy as np
 
 from fedwear_client.recordings.alignment import Alignment
-from fedwear_client.recordings.cells import Floats
 from fedwear_client.recordings.clock import SECOND, is_date
 from fedwear_client.recordings.files import File
 from fedwear_client.recordings.grouping import Recording
 from fedwear_client.recordings.labels import Label
 from fedwear_client.recordings.zones import HOUR
+from fedwear_common.arrays import Floats
 from fedwear_common.errors import InputError
 
 # Every UTC offset in use is among these, in either direction.

@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedwear_client.recordings.bursts import BurstSmoother
-from fedwear_client.recordings.cells import Floats
 from fedwear_client.recordings.columns import ACCELERATION, Quantity, sensor_of
 from fedwear_client.recordings.file_names import sensor_word
 from fedwear_client.recordings.formats import open_source
@@ -22,6 +21,7 @@ from fedwear_client.recordings.stream import MAX_AT_ONE_TIME, SortedStream, Spoo
 from fedwear_client.recordings.targets import LabelCoder
 from fedwear_client.recordings.units import gravity_free, includes
 from fedwear_client.recordings.zones import Localiser
+from fedwear_common.arrays import Floats
 from fedwear_common.errors import InputError
 from fedwear_common.signals.reading_options import ReadingOptions
 from fedwear_common.signals.sensors import SENSORS, SensorName

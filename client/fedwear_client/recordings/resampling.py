@@ -10,10 +10,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from fedwear_client.recordings.bursts import even_out
-from fedwear_client.recordings.cells import Floats
 from fedwear_client.recordings.clock import SECOND
 from fedwear_client.recordings.paced import PacedStream
 from fedwear_client.recordings.stream import Series, Values
+from fedwear_common.arrays import Floats
 from fedwear_common.signals.sensors import SENSORS, SensorName
 
 _BAND_SECONDS = 2

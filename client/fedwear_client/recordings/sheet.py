@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedwear_client.recordings import columns as known
-from fedwear_client.recordings.cells import Block, Floats, is_number, is_time_of_day, parse_offset
+from fedwear_client.recordings.cells import Block, is_number, is_time_of_day, parse_offset
 from fedwear_client.recordings.clock import SECOND, Clock, is_date
 from fedwear_client.recordings.columns import Column, Quantity, recognise
 from fedwear_client.recordings.file_names import sensor_word, words
@@ -17,6 +17,7 @@ from fedwear_client.recordings.source import Candidate, Query, SampleBlock, Sens
 from fedwear_client.recordings.table import FileTable, head_cells
 from fedwear_client.recordings.targets import label_column
 from fedwear_client.recordings.zones import HOUR, Timebase
+from fedwear_common.arrays import Floats
 from fedwear_common.errors import InputError
 from fedwear_common.signals.reading_options import ReadingOptions
 from fedwear_common.signals.sensors import SENSORS

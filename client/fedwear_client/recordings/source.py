@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedwear_client.recordings.cells import Floats, Row
+from fedwear_client.recordings.cells import TextRow
 from fedwear_client.recordings.columns import Quantity, recognise
 from fedwear_client.recordings.files import File
 from fedwear_client.recordings.table import FileTable, open_table
 from fedwear_client.recordings.targets import LabelCoder
 from fedwear_client.recordings.zones import Timebase
+from fedwear_common.arrays import Floats
 from fedwear_common.signals.reading_options import ReadingOptions
 from fedwear_common.signals.units import PhysicalUnit
 
@@ -71,7 +72,7 @@ class SensorFile:
     read: Callable[[Query], Iterator[SampleBlock]]
     timebase: Timebase = field(default_factory=Timebase)
     android: bool | None = None
-    names: Row = ()
+    names: TextRow = ()
     candidates: Mapping[Quantity, PhysicalUnit] = field(default_factory=dict)
 
 

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedwear_client.recordings.bursts import even_out, longest_silence
-from fedwear_client.recordings.cells import Floats
 from fedwear_client.recordings.clock import GAP_SECONDS, GAP_STEPS, SECOND, typical_step
+from fedwear_common.arrays import Floats
 from fedwear_common.storage import cache_folder
 
 Values = NDArray[np.float32]

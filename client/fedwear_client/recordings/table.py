@@ -14,7 +14,7 @@ from typing import Any, Protocol, TypeVar
 import pyarrow as pa
 import pyarrow.csv
 
-from fedwear_client.recordings.cells import MISSING, Block, Cells, Row, block_of, is_number
+from fedwear_client.recordings.cells import MISSING, Block, Cells, TextRow, block_of, is_number
 from fedwear_client.recordings.columns import recognise, unit_of, without_unit
 from fedwear_client.recordings.files import File
 from fedwear_client.recordings.parquet import Parquet
@@ -33,7 +33,7 @@ class FileTable(Protocol):
     def file(self) -> File: ...
 
     @property
-    def names(self) -> Row:
+    def names(self) -> TextRow:
         """Empty where there is no header."""
 
     @property
@@ -41,7 +41,7 @@ class FileTable(Protocol):
         """Whatever stands above the header."""
 
     @property
-    def head(self) -> tuple[Row, ...]:
+    def head(self) -> tuple[TextRow, ...]:
         """The first rows of data, as text."""
 
     def blocks(
@@ -78,7 +78,7 @@ def open_table(
         0 if _is_data(row) else sum(bool(knows(rename(cell))) for cell in row)
         for row in rows[:MAX_TITLE_LINES]
     ]
-    names: Row = ()
+    names: TextRow = ()
     if any(scores):
         top = scores.index(max(scores))
         names, first = tuple(map(rename, rows[top])), top + 1
@@ -103,8 +103,8 @@ def head_cells(table: FileTable, column: int, rows: int | None = None) -> Cells:
 @dataclass(frozen=True)
 class DelimitedText:
     file: File
-    names: Row
-    head: tuple[Row, ...]
+    names: TextRow
+    head: tuple[TextRow, ...]
     title: str
     delimiter: str
     offset: int
@@ -220,12 +220,12 @@ def _decode(file: File, raw: bytes) -> str:
         raise InputError(f"{file}: it is not UTF-8 text. Save it as CSV in UTF-8.") from None
 
 
-def _split(line: str, delimiter: str) -> Row:
+def _split(line: str, delimiter: str) -> TextRow:
     cells = next(csv.reader([line.rstrip("\r\n")], delimiter=delimiter, skipinitialspace=True))
     return tuple(cell.strip() for cell in cells)
 
 
-def _with_units(names: Row, row: Row) -> Row | None:
+def _with_units(names: TextRow, row: TextRow) -> TextRow | None:
     """The names with their units, if that is what the row below them holds."""
     if len(row) != len(names) or any(_is_data((cell,)) for cell in row):
         return None
@@ -237,6 +237,6 @@ def _with_units(names: Row, row: Row) -> Row | None:
     return tuple(f"{n} ({unit})" if unit and n == without_unit(n) else n for n, unit in pairs)
 
 
-def _is_data(row: Row) -> bool:
+def _is_data(row: TextRow) -> bool:
     """Starts with a number or a time, as no header does."""
     return bool(row) and (is_number(row[0]) or bool(re.match(r"[\d./T -]*\d:\d\d", row[0])))

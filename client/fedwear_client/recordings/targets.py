@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fedwear_client.recordings.cells import Cells, Floats
+from fedwear_client.recordings.cells import Cells
 from fedwear_client.recordings.columns import without_unit
 from fedwear_client.recordings.files import File
+from fedwear_common.arrays import Floats
 from fedwear_common.errors import InputError
 from fedwear_common.signals.units import plain
 from fedwear_common.targets.kinds import Kind

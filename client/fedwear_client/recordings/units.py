@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from fedwear_client.recordings.cells import Floats
 from fedwear_client.recordings.clock import SECOND
 from fedwear_client.recordings.columns import ACCELERATION, DEGREES, RADIANS, how_to_state
 from fedwear_client.recordings.files import File
 from fedwear_client.recordings.stream import Series
+from fedwear_common.arrays import Floats
 from fedwear_common.errors import InputError
 from fedwear_common.signals.sensors import SENSORS, SensorName
 from fedwear_common.signals.units import PhysicalUnit

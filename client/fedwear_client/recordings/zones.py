@@ -8,8 +8,8 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
 
-from fedwear_client.recordings.cells import Floats
 from fedwear_client.recordings.clock import SECOND, is_date
+from fedwear_common.arrays import Floats
 from fedwear_common.signals.units import SECONDS, PhysicalUnit
 
 HOUR = 3600 * SECOND

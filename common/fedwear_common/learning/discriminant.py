@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from fedwear_common.learning.familiarity import class_distances
 from fedwear_common.learning.model import Model
-from fedwear_common.protocol.tasks import Candidate
+from fedwear_common.protocol.tasks import HeadCandidate
 from fedwear_common.settings.schema import FeatureGroup
 
 TEMPERATURES = torch.logspace(-0.3, 3.3, 37)
@@ -52,7 +52,7 @@ class ClassStatistics:
         return (self.counts.log() / 2).clamp(min=_ABSENT)
 
     def discriminant(
-        self, groups: Sequence[FeatureGroup], candidate: Candidate
+        self, groups: Sequence[FeatureGroup], candidate: HeadCandidate
     ) -> tuple[Tensor, Tensor]:
         """Returns the weights, (width, classes), and biases of the classes' log likelihoods."""
         penalty, used = candidate
@@ -101,7 +101,7 @@ class HeldOut:
         cls,
         others: ClassStatistics,
         groups: Sequence[FeatureGroup],
-        candidates: Sequence[Candidate],
+        candidates: Sequence[HeadCandidate],
         inputs: Tensor,
         labels: Tensor,
     ) -> Self:

@@ -27,7 +27,7 @@ from fedwear_common.targets.kinds import MAX_TARGETS, TargetName
 TRAINING_EXTRAS = 3  # Without DP, an update ends with its weight, loss and spread.
 
 
-Candidate = tuple[Positive, tuple[FeatureGroup, ...]]
+HeadCandidate = tuple[Positive, tuple[FeatureGroup, ...]]
 
 
 class LossSpec(Record):
@@ -149,7 +149,7 @@ class CrossValidate(_Task):
     target: TargetName
     gram: bytes
     parts: tuple[Gram, ...] = Field(min_length=1, max_length=2)
-    candidates: tuple[Candidate, ...] = Field(min_length=1, max_length=32)
+    candidates: tuple[HeadCandidate, ...] = Field(min_length=1, max_length=32)
 
 
 class Train(_Task):

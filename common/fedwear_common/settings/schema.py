@@ -42,7 +42,7 @@ Positive = Annotated[float, Field(gt=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Fraction = Annotated[float, Field(gt=0, le=1)]
 Momentum = Annotated[float, Field(ge=0, lt=1)]
-Rounds = Annotated[int, Field(ge=0, le=10_000)]
+RoundCount = Annotated[int, Field(ge=0, le=10_000)]
 Reach = Annotated[int, Field(ge=0, le=1000)]
 Passes = Annotated[int, Field(ge=0, le=100)]
 Width = Annotated[int, Field(ge=0, le=4096)]
@@ -170,7 +170,7 @@ class Views(Record):
 class Training(Record):
     """Rounds of local training. `steps` caps a round's batches, whatever a subject recorded."""
 
-    rounds: Rounds = 20
+    rounds: RoundCount = 20
     epochs: int = Field(default=1, ge=1, le=1000)
     steps: int = Field(default=12, ge=1, le=100_000)
     batch_size: int = Field(default=48, ge=2, le=8192)
@@ -193,7 +193,7 @@ class Pretraining(EncoderTraining):
     objective: PluginName = "simclr"
     temperature: Positive = 0.3
     neighbours: Reach = 3
-    rounds: Rounds = 8
+    rounds: RoundCount = 8
     steps: int = Field(default=4, ge=1, le=100_000)
     learning_rate: Positive = 1e-3
 
@@ -211,7 +211,7 @@ class Linear(Training):
     discriminant: bool = True
     ridge: Positive | None = None
     self_training: Passes = 3
-    rounds: Rounds = 50
+    rounds: RoundCount = 50
     batch_size: int = Field(default=200, ge=2, le=8192)
     optimiser: Literal["adam", "sgd"] = "sgd"
     learning_rate: Positive = 0.03
@@ -224,7 +224,7 @@ class Finetuning(EncoderTraining):
     pretrained weights. `tasks` names the targets that train the encoder, or their kind. The other
     heads are always fitted again."""
 
-    rounds: Rounds = 0
+    rounds: RoundCount = 0
     tasks: TargetNames = ("classification",)
     frozen_layers: int = Field(default=0, ge=0)
     encoder_rate: Fraction = 1.0
@@ -243,7 +243,7 @@ class FederationSettings(Record):
 class PrivateTraining(Record):
     """Rounds of one noisy step each. `sample_rate` applies to the segment unit."""
 
-    rounds: Rounds = 30
+    rounds: RoundCount = 30
     clip: Clip = 1.0
     learning_rate: Positive = 1.0
     momentum: Momentum = 0.5
@@ -265,7 +265,7 @@ class PrivateHeads(PrivateTraining):
     """
 
     method: Literal["components", "sgd"] = "components"
-    rounds: Rounds = 8
+    rounds: RoundCount = 8
 
 
 class Shares(Record):

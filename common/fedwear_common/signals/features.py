@@ -16,7 +16,7 @@ SLOW_WINDOW = 20.0
 """The seconds from which a window is long enough to show the heart's and the skin's responses."""
 _FEW_WINDOWS = 4  # Until a baseline has many more than this, personal features stay near zero.
 
-Blocks = dict[tuple[str, str], Tensor]
+FeatureBlocks = dict[tuple[str, str], Tensor]
 """Features, each block (windows, features), by their source and their name."""
 
 
@@ -89,9 +89,9 @@ class FixedFeatures:
     def _signals(self, windows: Tensor) -> dict[SensorName, Tensor]:
         return {n: windows[..., place].contiguous() for n, place in columns(self.sensors).items()}
 
-    def _blocks(self, windows: Tensor) -> Blocks:
+    def _blocks(self, windows: Tensor) -> FeatureBlocks:
         signals = self._signals(windows)
-        blocks: Blocks = {}
+        blocks: FeatureBlocks = {}
         families = {SENSORS[name].features: signal for name, signal in signals.items()}
         acc, gyro = families.get("acceleration"), families.get("rotation")
         for name, signal in signals.items() if self.which != "none" else ():
@@ -117,18 +117,18 @@ class FixedFeatures:
             return _for_scores(sensor, signal, self.rate)
         return physiology.level(signal[..., 0] - sensor.centre * (self.which == "compact"))
 
-    def _slow_blocks(self, signals: dict[SensorName, Tensor]) -> Blocks:
+    def _slow_blocks(self, signals: dict[SensorName, Tensor]) -> FeatureBlocks:
         wanted = self.which == "wide" or (self.personal and self.which != "none")
         bodily = any(SENSORS[name].physiological for name in signals)
         if not (wanted and bodily and self.window >= SLOW_WINDOW * self.rate):
             return {}
-        blocks: Blocks = {}
+        blocks: FeatureBlocks = {}
         for name, signal in signals.items():
             blocks |= _from(f"{name}_slow", signal, _slow(SENSORS[name], signal, self.rate))
         return blocks
 
 
-def _from(source: str, signal: Tensor, parts: dict[str, Tensor]) -> Blocks:
+def _from(source: str, signal: Tensor, parts: dict[str, Tensor]) -> FeatureBlocks:
     if not parts:
         return {}
     # Said outright, since other runtimes' maxima and sorts may turn NaN into a number.
@@ -136,7 +136,7 @@ def _from(source: str, signal: Tensor, parts: dict[str, Tensor]) -> Blocks:
     return {(source, name): part[..., None].flatten(1) + absence for name, part in parts.items()}
 
 
-def _joined(windows: Tensor, blocks: Blocks) -> Tensor:
+def _joined(windows: Tensor, blocks: FeatureBlocks) -> Tensor:
     return torch.cat([windows.new_zeros(windows.shape[0], 0), *blocks.values()], 1)
 
 

@@ -12,7 +12,7 @@ from typing import ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-Floats = NDArray[np.float64]
+from fedwear_common.arrays import Floats
 
 _CONFIDENCE_BINS = 15  # As in Guo et al. 2017, who made the expected calibration error usual.
 _TRUTH_BINS = 64

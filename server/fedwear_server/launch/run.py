@@ -59,17 +59,17 @@ class SubjectSource(Protocol):
         """Says what a study trains on, for the progress display."""
 
 
-Source = TypeVar("Source", bound=SubjectSource)
+SourceT = TypeVar("SourceT", bound=SubjectSource)
 
 
 @dataclass(frozen=True)
-class Run(Generic[Source]):
+class Run(Generic[SourceT]):
     """A checked plan: one study, or one for each fold. Making one writes and spends nothing.
 
     `initial` has the model that each study starts from, and is empty without `--from`.
     """
 
-    source: Source
+    source: SourceT
     config: Config
     studies: list[Study]
     initial: list[TrainedModel]
@@ -81,7 +81,7 @@ class Run(Generic[Source]):
         cls,
         chosen: Layer,
         out: Path | None,
-        open_source: Callable[[Settings, Config | None], Source],
+        open_source: Callable[[Settings, Config | None], SourceT],
         *,
         resume: bool,
     ) -> Self:

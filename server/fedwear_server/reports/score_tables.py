@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from itertools import chain, zip_longest
 
 from fedwear_server.reports import findings
-from fedwear_server.reports.tables import Cells, Table
+from fedwear_server.reports.tables import Table, TableRow
 from fedwear_server.reports.wording import error, share, span
 from fedwear_server.results.classification import ClassificationScores, SubjectClassification
 from fedwear_server.results.regression import SubjectRegression
@@ -23,7 +23,7 @@ def pairs(scores: TargetScores) -> list[tuple[float, float]]:
     return [headline(own) for own in scores.per_subject.values()]
 
 
-def _cells(name: str, own: SubjectClassification | SubjectRegression) -> Cells:
+def _cells(name: str, own: SubjectClassification | SubjectRegression) -> TableRow:
     if isinstance(own, SubjectClassification):
         return name, *map(share, (*headline(own), own.accuracy)), f"{own.windows:,}"
     calls = (share(a) for a in (own.accuracy, own.baseline_accuracy) if a is not None)
@@ -31,7 +31,7 @@ def _cells(name: str, own: SubjectClassification | SubjectRegression) -> Cells:
 
 
 def subject_table(scores: TargetScores, config: Config) -> Table:
-    figures: Cells = "Weighted F1", "Baseline F1", "Accuracy"
+    figures: TableRow = "Weighted F1", "Baseline F1", "Accuracy"
     if scores.kind == "regression":
         calls = () if scores.cutoff is None else ("Accuracy", "Baseline accuracy")
         figures = "MAE", "Baseline MAE", "MSE", *calls

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-Cells = tuple[str, ...]
+TableRow = tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -14,8 +14,8 @@ class Table:
         gauges: For each row, a score and its baseline, as shares of the longest bar.
     """
 
-    headings: Cells
-    rows: list[Cells]
-    total: Cells | None = None
+    headings: TableRow
+    rows: list[TableRow]
+    total: TableRow | None = None
     marked: frozenset[int] = frozenset()
     gauges: list[tuple[float, float]] | None = None

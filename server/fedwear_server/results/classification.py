@@ -6,9 +6,10 @@ from typing import Literal
 
 import numpy as np
 
+from fedwear_common.arrays import Floats
 from fedwear_common.record import Record
 from fedwear_common.targets.f1 import f1_scores
-from fedwear_common.targets.tallies import Confusion, Floats, pool_confusions
+from fedwear_common.targets.tallies import Confusion, pool_confusions
 from fedwear_server.results.intervals import (
     FEWEST_SUBJECTS,
     Interval,

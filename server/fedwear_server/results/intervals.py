@@ -11,7 +11,7 @@ from math import isfinite, sqrt
 import numpy as np
 from scipy.special import stdtrit
 
-from fedwear_common.targets.tallies import Floats
+from fedwear_common.arrays import Floats
 
 Interval = tuple[float, float]
 Statistic = Callable[[Floats], Floats]

@@ -94,7 +94,7 @@ def whiten(head: Head, mean: Released) -> None:
 
 
 @dataclass(frozen=True)
-class Place:
+class StepContext:
     """Where a gradient step stands: how many came before it, and how many releases are left."""
 
     step: int
@@ -108,7 +108,7 @@ class Place:
         return (self.step - 1) / max(1, self.step - 1 + self.left)
 
 
-def descend(head: Head, mean: Released, velocity: Tensor, place: Place) -> None:
+def descend(head: Head, mean: Released, velocity: Tensor, place: StepContext) -> None:
     """Takes one step with momentum, and updates the `velocity` in place."""
     [layer] = head.layers
     assert isinstance(layer, nn.Linear)
@@ -139,7 +139,7 @@ def _confidence(ratio: float, classes: int) -> float:
     return min(0.55 + 3.3 * ratio / sqrt(classes), max(1.7 / max(ratio, 1) ** 0.17, 1.15))
 
 
-def _classifier_schedule(place: Place, classes: int) -> tuple[float, float, float]:
+def _classifier_schedule(place: StepContext, classes: int) -> tuple[float, float, float]:
     """Returns the length of a class's first weights, the learning rate and the momentum."""
     if place.by_segment:
         steady = min(place.ratio / 4, 1) ** 0.5
@@ -150,7 +150,7 @@ def _classifier_schedule(place: Place, classes: int) -> tuple[float, float, floa
     return sharpness, rate, 0.22 + 0.15 * max(log(ratio), 0)
 
 
-def _regression_schedule(place: Place, components: int) -> tuple[float, float]:
+def _regression_schedule(place: StepContext, components: int) -> tuple[float, float]:
     """Returns the learning rate and the momentum. The components' variances add up to about 1."""
     rate = REGRESSION_CLIP * min(sqrt(components), 3.5) * min(place.ratio, 1) ** 0.5
     return rate * 0.6**place.progress, 0.6

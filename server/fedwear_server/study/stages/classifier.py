@@ -16,7 +16,7 @@ from fedwear_common.learning.discriminant import (
 )
 from fedwear_common.learning.model import assign, flatten
 from fedwear_common.learning.ridge import pack_gram, unpack_gram
-from fedwear_common.protocol.tasks import Candidate, CrossValidate, Gram
+from fedwear_common.protocol.tasks import CrossValidate, Gram, HeadCandidate
 from fedwear_common.settings.schema import FeatureGroup
 from fedwear_server.study.rounds import Rounds
 from fedwear_server.study.stages.reshaping import reshape
@@ -92,7 +92,7 @@ def fit_discriminant(stage: str, target: str, rounds: Rounds) -> None:
 
     def fit(
         gram: Tensor,
-        candidate: Candidate = (ridge or _GUESSING_PENALTY, choices[0]),
+        candidate: HeadCandidate = (ridge or _GUESSING_PENALTY, choices[0]),
         temperature: float = _USUAL_TEMPERATURE,
     ) -> ClassStatistics:
         statistics = ClassStatistics.of(gram, head.width)
@@ -126,7 +126,7 @@ def _choices(present: Collection[FeatureGroup]) -> list[tuple[FeatureGroup, ...]
 
 
 def _cross_validate(
-    stage: str, target: str, rounds: Rounds, summed: SummedGram, candidates: Sequence[Candidate]
+    stage: str, target: str, rounds: Rounds, summed: SummedGram, candidates: Sequence[HeadCandidate]
 ) -> HeldOut:
     task = CrossValidate(
         target=target, gram=summed.packed("<f4"), parts=summed.parts, candidates=tuple(candidates)
@@ -140,7 +140,7 @@ def _cross_validate(
     return HeldOut.from_vector(total.vector)
 
 
-def _choose(held_out: HeldOut, candidates: Sequence[Candidate]) -> tuple[Candidate, float]:
+def _choose(held_out: HeldOut, candidates: Sequence[HeadCandidate]) -> tuple[HeadCandidate, float]:
     """Picks the candidate and temperature of the lowest Brier score.
 
     One with costly inputs must also make clearly fewer errors than the best one without them.

@@ -119,7 +119,7 @@ def _apply(rounds: Rounds, task: HeadStatistic, total: Total, cursor: Cursor, le
     noise, step = _noise(rounds), cursor.tail_rounds
     for (name, mean), velocity in zip(means.items(), stored.split(sizes), strict=True):
         ratio = _ratio(rounds, name, giving[name], noise)
-        place = head_updates.Place(step, left, ratio, rounds.design.by_segment)
+        place = head_updates.StepContext(step, left, ratio, rounds.design.by_segment)
         head_updates.descend(model.heads[name], mean, velocity, place)
     return cursor.replace(velocity=stored.numpy().tobytes(), tail_rounds=step + 1)
 

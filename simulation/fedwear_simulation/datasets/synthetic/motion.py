@@ -5,12 +5,12 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from fedwear_common.arrays import Floats
 from fedwear_simulation.datasets.synthetic.schedule import (
     BOUTS_EACH,
     CLASSES,
     RECORDINGS,
     SETTLING_SECONDS,
-    Floats,
     Schedule,
     clock,
     randomness,

@@ -6,10 +6,10 @@ such a signal, not that one exists.
 
 import numpy as np
 
+from fedwear_common.arrays import Floats
 from fedwear_simulation.datasets.synthetic.schedule import (
     RECORDINGS,
     SECONDS,
-    Floats,
     Schedule,
     clock,
     randomness,
