@@ -136,12 +136,15 @@ def test_folds_displace_a_files_test_subjects(tmp_path):
         ({"privacy.linear.clip": 1}, "sgd", "none"),
         ({"model.features": "compact"}, "sgd", "none"),
         ({"recipe": "paper"}, "sgd", "paper"),
+        ({"model.encoder": "separable"}, "sgd", "separable"),
     ],
 )
 def test_under_privacy_an_encoder_is_public_or_trained(chosen, method, encoder):
     settings = resolve({"privacy.epsilon": 8} | chosen)
     assert (settings.privacy.linear.method, settings.model.encoder) == (method, encoder)
     assert bool(settings.privacy.shares.pretrain) == ("recipe" in chosen)
+    tuned = chosen.keys() & {"model.encoder", "privacy.shares.finetune"}
+    assert bool(settings.privacy.shares.finetune) == bool(tuned)
 
 
 PRIVATE = {"privacy.epsilon": 8}

@@ -142,10 +142,19 @@ def resolve(chosen: Layer, beneath: Layer | None = None) -> Settings:
                 layer["privacy.linear.rounds"] = 3
         else:
             layer["privacy.linear.method"] = "sgd"
+            if _starts_random(above) and not trains:
+                layer["privacy.shares.finetune"], trains = 0.9, True  # It knows nothing yet.
             if not (trains or above.get("model.start") or above.get("model.features") == "none"):
                 layer["model.encoder"] = "none"  # An untrained one only adds inputs to be noised.
     layer |= above
     return _validate(dotted(Settings().model_dump()) | _for_encoder(layer) | layer, chosen)
+
+
+def _starts_random(layer: Layer) -> bool:
+    """Says whether a layer asks for an encoder that has neither public nor earlier weights."""
+    named = layer.get("model.encoder", INVARIANT_ENCODER)
+    random = named != INVARIANT_ENCODER or layer.get("model.start") == "random"
+    return random and named != "none" and not layer.get("initial.run")
 
 
 def _has_components(layer: Layer) -> bool:
