@@ -76,3 +76,14 @@ def test_a_neighbour_is_within_reach_and_never_across_a_gap(sizes, reach):
     near = windows.nearby(own, reach, np.random.default_rng(0))
     assert (windows.stretch[near] == windows.stretch[own]).all()
     assert abs(near - own).max() == min(reach, np.bincount(windows.stretch).max() - 1)
+
+
+def test_labelling_windows_takes_as_many_passes_whatever_the_labels(monkeypatch):
+    passes, search = [], np.searchsorted
+    monkeypatch.setattr(np, "searchsorted", lambda *given: passes.append(1) or search(*given))
+    counts = set()
+    for values in [None] * 3, [0] * 3, [0, 1, 2]:
+        passes.clear()
+        Windows.cut(prepared([30], ((10, 10, 10), values)), 8, 1).classes("kind", ("a", "b"))
+        counts.add(len(passes))
+    assert len(counts) == 1

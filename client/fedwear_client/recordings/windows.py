@@ -64,9 +64,10 @@ class Windows:
         ]
         of_span = np.array(places, int)[spans.value.astype(int)]
         best, most = np.full(len(self), UNLABELLED), np.zeros(len(self))
-        for index in np.unique(of_span):
+        # Over all the classes, so that the time taken does not show which of them occur.
+        for index in range(len(classes) + 1):
             rows = self._overlap(spans, of_span == index)
-            best[rows > most] = index
+            best = np.where(rows > most, index, best)
             most = np.maximum(most, rows)
         return np.where(self._mostly(spans), best, UNLABELLED)
 
@@ -82,11 +83,11 @@ class Windows:
 
     def _overlap(self, spans: Spans, weights: NDArray[np.generic]) -> NDArray[np.float64]:
         """Sums, over each window's rows, the weight of the span that covers the row."""
-        if not len(weights):
-            return np.zeros(len(self))
-        weight, sizes = weights.astype(float), spans.stop - spans.first
+        # An empty span comes first, so that no labels take as long as some.
+        first, weight = np.append(0, spans.first), np.append(0.0, weights)
+        sizes = np.append(0, spans.stop) - first
         edges = np.stack([self.first, self.first + self.length])
-        span = (np.searchsorted(spans.first, edges, "right") - 1).clip(min=0)
-        inside = (edges - spans.first[span]).clip(0, sizes[span])
+        span = np.searchsorted(first, edges, "right") - 1
+        inside = (edges - first[span]).clip(0, sizes[span])
         before = ((weight * sizes).cumsum() - weight * sizes)[span] + inside * weight[span]
         return np.asarray(before[1] - before[0])
