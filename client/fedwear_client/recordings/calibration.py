@@ -37,13 +37,14 @@ class UnitFinder:
         terms = reading.sensors[sensor]
         # Of linear acceleration and gravity, the last shows the unit.
         telling = terms[-1]
-        unit = stated_unit(terms)
+        unit, proved = stated_unit(terms), False
         if unit is None and SENSORS[sensor].guesses:
             guess = self._guess(sensor, reading)
             unit = guess.unit if guess.sure else self._ask_others(sensor, telling)
+            proved = guess.sure
             if unit is None:
                 raise misfit(telling.source.file, sensor, guess.size)
-        if unit and sensor == ACCELERATION:
+        if unit and sensor == ACCELERATION and not proved:
             require_gravity(telling.source.file, telling.stream, unit)
         return [replace(term, unit=term.unit or unit) for term in terms]
 
@@ -61,7 +62,9 @@ class UnitFinder:
     def _guess(self, sensor: SensorName, reading: Reading) -> UnitGuess:
         term, felt = reading.sensors[sensor][-1], reading.sensors.get(ACCELERATION)
         ranges = candidate_ranges(sensor, term.source.candidates.get(sensor))
-        guess = guess_unit(sensor, term.stream, ranges, felt[-1].stream if felt else None)
+        # Once the device's unit is proved, only a recording's sheer size can overrule it.
+        witness = felt[-1].stream if felt and _device(sensor, term) not in self._shown else None
+        guess = guess_unit(sensor, term.stream, ranges, witness)
         if guess.sure and guess.unit:
             self._shown.setdefault(_device(sensor, term), guess.unit)
         elif guess.unit and (sensor, reading.recording) not in self._asked:

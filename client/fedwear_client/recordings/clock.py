@@ -86,6 +86,8 @@ def typical_step(times: Floats) -> float:
     steps = np.diff(np.unique(times))
     if not len(steps):
         return np.nan
+    if steps.max() <= 2 * steps.min():
+        return float(steps.mean())
     usual = max(25 * np.median(steps), 2 * np.quantile(steps, 0.9, method="lower"))
     return float(steps[steps <= usual].mean())
 

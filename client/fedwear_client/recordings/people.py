@@ -15,7 +15,7 @@ from fedwear_client.recordings.cells import Block, tidy
 from fedwear_client.recordings.columns import recognise, without_unit
 from fedwear_client.recordings.file_names import mentions
 from fedwear_client.recordings.files import File, stem
-from fedwear_client.recordings.table import MAX_LINE_BYTES, FileTable, open_table
+from fedwear_client.recordings.table import MAX_LINE_BYTES, MAX_TITLE_LINES, FileTable, open_table
 from fedwear_common.arrays import Floats
 from fedwear_common.errors import InputError
 from fedwear_common.record import Record
@@ -57,7 +57,7 @@ def _may_name_people(file: File) -> bool:
     if file.has_suffix(".parquet"):
         return True
     with closing(file.blocks(MAX_LINE_BYTES)) as blocks:
-        start = next(blocks, b"").lower()
+        start = b"".join(next(blocks, b"").split(b"\n", MAX_TITLE_LINES)[:MAX_TITLE_LINES]).lower()
     return any(word.encode() in start for word in _PERSON_WORDS.split("|"))
 
 

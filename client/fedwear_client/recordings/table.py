@@ -74,10 +74,12 @@ def open_table(
     splits = (d for d in "\t;|" if 2 * sum(len(_split(s, d)) > 1 for s in filled) > len(filled))
     delimiter = next(splits, ",")
     rows = [_split(line, delimiter) for line in lines]
-    scores = [
-        0 if _is_data(row) else sum(bool(knows(rename(cell))) for cell in row)
-        for row in rows[:MAX_TITLE_LINES]
-    ]
+    scores, run = [], 0
+    for row in rows[:MAX_TITLE_LINES]:
+        run = run + 1 if _is_data(row) else 0
+        scores.append(0 if run else sum(bool(knows(rename(cell))) for cell in row))
+        if run > 20 and any(scores):  # No header comes after that many rows of data.
+            break
     names: TextRow = ()
     if any(scores):
         top = scores.index(max(scores))
@@ -187,9 +189,13 @@ class DelimitedText:
 
 def _ahead(parse: Callable[[bytes], T], blocks: Iterable[bytes]) -> Iterator[tuple[bytes, T]]:
     """Parsing is most of the work and frees the interpreter, so a few blocks run side by side."""
+    blocks = iter(blocks)
+    if len(start := list(islice(blocks, 2))) < 2:
+        yield from ((block, parse(block)) for block in start)
+        return
     pending: deque[tuple[bytes, Future[T]]] = deque()
     with ThreadPoolExecutor(_THREADS) as pool:
-        for block in blocks:
+        for block in chain(start, blocks):
             pending.append((block, pool.submit(parse, block)))
             if len(pending) > _THREADS:
                 oldest, parsed = pending.popleft()
@@ -215,14 +221,17 @@ def _whole_lines(file: File, size: int) -> Generator[bytes, None, None]:
 
 def _decode(file: File, raw: bytes) -> str:
     try:
-        return raw.decode("utf-8-sig")
+        return raw.decode().removeprefix("\ufeff")
     except UnicodeDecodeError:
         raise InputError(f"{file}: it is not UTF-8 text. Save it as CSV in UTF-8.") from None
 
 
 def _split(line: str, delimiter: str) -> TextRow:
-    cells = next(csv.reader([line.rstrip("\r\n")], delimiter=delimiter, skipinitialspace=True))
-    return tuple(cell.strip() for cell in cells)
+    line = line.rstrip("\r\n")
+    if line and '"' not in line:
+        return tuple(map(str.strip, line.split(delimiter)))
+    cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    return tuple(map(str.strip, cells))
 
 
 def _with_units(names: TextRow, row: TextRow) -> TextRow | None:

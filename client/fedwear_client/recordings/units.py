@@ -18,6 +18,7 @@ from fedwear_common.signals.units import PhysicalUnit
 _SECONDS_TO_JUDGE = 5
 _FASTEST_SUSTAINED_TURN = 10  # Radians a second that no limb keeps up for half of a recording.
 _TILT_STEP, _TILT_SECONDS, _TILT_LOOKS = SECOND / 5, 30, 16
+_NO_TILT, _LIVELY_SWAY = (math.nan, 0.0, 0.0), 0.15
 
 Ranges = dict[PhysicalUnit, tuple[float, float]]
 
@@ -156,7 +157,7 @@ def _guess_rotation(
 ) -> UnitGuess:
     """Gyroscopes reach 35 rad/s, so size alone proves only degrees. Tilting proves either."""
     size = float(np.quantile(np.abs(values).max(axis=1), 0.99))
-    slope, agreement = _tilt_gain(stream, acceleration) if acceleration else (math.nan, 0)
+    slope, agreement, sway = _tilt_gain(stream, acceleration) if acceleration else _NO_TILT
     gain = slope if agreement > 0.6 else math.nan
     if size > ranges[DEGREES][1] or (gain < 0.2 * DEGREES.scale and size > ranges[RADIANS][1]):
         return UnitGuess(None, True, size)
@@ -165,6 +166,8 @@ def _guess_rotation(
     for unit in (RADIANS, DEGREES):
         if 0.3 < gain / unit.scale < 4:
             return UnitGuess(unit, True, size)
+    if sway > _LIVELY_SWAY and size < _FASTEST_SUSTAINED_TURN:
+        return UnitGuess(RADIANS, True, size)  # No body moves that much at 10 deg/s.
     if agreement > 0.25 and slope < 4 * DEGREES.scale:
         return UnitGuess(DEGREES, False, size)
     if acceleration and size > _FASTEST_SUSTAINED_TURN:
@@ -175,8 +178,13 @@ def _guess_rotation(
     return UnitGuess(RADIANS, False, size)
 
 
-def _tilt_gain(rotation: Series, acceleration: Series) -> tuple[float, float]:
-    """The radians that gravity turns for each unit of the gyroscope, and the two's correlation."""
+def _tilt_gain(rotation: Series, acceleration: Series) -> tuple[float, float, float]:
+    """Compares a gyroscope with the turning of gravity.
+
+    Returns:
+        The radians that gravity turns for each unit of the gyroscope, the correlation of the two,
+        and the typical radians that gravity turns in a step.
+    """
     expected, seen = [np.empty((0, 3))], [np.empty((0, 3))]
     for felt, turning in _side_by_side(acceleration, rotation, _TILT_STEP):
         with np.errstate(invalid="ignore", divide="ignore"):
@@ -187,12 +195,13 @@ def _tilt_gain(rotation: Series, acceleration: Series) -> tuple[float, float]:
     x, y = np.concatenate(expected), np.concatenate(seen)
     usable = np.isfinite(x + y).all(axis=1)
     if usable.sum() < 20:
-        return math.nan, 0
+        return _NO_TILT
     x, y = (each[usable] - each[usable].mean(axis=0) for each in (x, y))
     product, power = abs(float(np.vdot(x, y))), float(np.vdot(x, x))
     if not product:
-        return math.nan, 0
-    return product / power, product / math.sqrt(power * float(np.vdot(y, y)))
+        return _NO_TILT
+    swayed = float(np.vdot(y, y))
+    return product / power, product / math.sqrt(power * swayed), math.sqrt(swayed / len(y))
 
 
 def _side_by_side(one: Series, other: Series, step: float) -> list[tuple[Floats, Floats]]:

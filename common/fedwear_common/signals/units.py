@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 
@@ -35,10 +36,13 @@ TIME_UNITS: UnitSpellings = {
 _NUMBER = r"(\d{1,9}(?:\.\d{1,12})?)"
 
 
+@lru_cache(maxsize=1024)
 def plain(name: str) -> str:
-    """A name without case, spaces or punctuation."""
+    """A name without case, spaces or punctuation. The signs of units become words."""
     folded = unicodedata.normalize("NFKC", name).casefold()
-    return re.sub(r"[\W_]", "", folded.replace("°", "deg").replace("μ", "u"))
+    return re.sub(
+        r"[\W_]", "", folded.replace("%", "percent").replace("°", "deg").replace("μ", "u")
+    )
 
 
 def parse_unit(text: str, units: UnitSpellings) -> PhysicalUnit | None:

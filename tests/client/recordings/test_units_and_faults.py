@@ -1,12 +1,17 @@
 """Units are stated or fit closely, and signal that is no signal is a gap or is pointed out."""
 
+from dataclasses import replace
+from functools import cache
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.spatial.transform import Rotation
 
+from fedwear_client.recordings import columns as spellings
 from fedwear_common.errors import InputError
-from fedwear_common.signals.sensors import Preparation
+from fedwear_common.signals.sensors import SENSORS, Preparation
+from fedwear_common.signals.units import PhysicalUnit
 from fedwear_simulation.datasets.check import check
 
 ACC, GYRO = ["acc_x", "acc_y", "acc_z"], ["gyro_x", "gyro_y", "gyro_z"]
@@ -122,6 +127,16 @@ def lively(walk):
     frame = walk(30, 50)
     frame[ACC] += np.random.default_rng(0).normal(0, 0.02, (len(frame), 3))
     return frame
+
+
+def test_a_new_row_is_all_that_a_sensor_needs_even_in_percent(walk, read, monkeypatch):
+    row = replace(SENSORS["hr"], channels=("spo2",), spellings="spo2", guesses={"%": (50, 100)})
+    row = replace(row, units={PhysicalUnit("%", 1.0): "percent"})
+    monkeypatch.setitem(SENSORS, "spo2", row)
+    monkeypatch.setitem(spellings._SPELLINGS, "spo2", (row.spellings, row.units))
+    monkeypatch.setattr(spellings, "_columns", cache(spellings._spellings.__wrapped__))
+    for header in ("SpO2 (%)", "SpO2 %", "SpO2"):
+        np.testing.assert_allclose(read(walk().assign(**{header: 97}), ("spo2",)).signal, 97)
 
 
 def test_sound_signal_has_no_flag(lively, read):
