@@ -9,7 +9,7 @@ from typing import Self
 from fedwear_client.core.backend import Load
 from fedwear_client.recordings.cache import prepare_subject
 from fedwear_client.recordings.files import list_content
-from fedwear_client.recordings.subjects import find_owner, named_people
+from fedwear_client.recordings.subjects import Subject, find_owner, named_people
 from fedwear_client.recordings.survey import lowest_rates
 from fedwear_common.errors import InputError
 from fedwear_common.settings.targets import USUAL_RATE
@@ -23,20 +23,34 @@ class OwnerData:
 
     Attributes:
         rates: Returns the sensors that they have, each with its lowest rate. These are public.
+        owner: Lists the files, unless they are a built-in data set's.
     """
 
     location: str
     load: Load
     rates: Callable[[], dict[SensorName, float]]
     synthetic: bool = False
+    owner: Callable[[], Subject] | None = None
 
-    def check(self) -> None:
-        """Reads every file. Under DP, a device with a bad one would spend its budget on noise."""
-        if not self.synthetic:
-            sensors = tuple(self.rates())
-            # How fast motion has to be sampled is for each study to say.
-            lowest = lowest_motion_rates(sensors, 0)
-            self.load(Preparation(sensors=sensors, rate=USUAL_RATE, lowest_rates=lowest))
+    def check(self, segment_seconds: float | None = None) -> None:
+        """Reads every file. Under DP, a device with a bad one would spend its budget on noise.
+
+        Args:
+            segment_seconds: For a policy of the segment unit, its length. What segments would
+                misread is refused now, since no value may make a device refuse during a study.
+        """
+        if self.synthetic:
+            return
+        sensors = tuple(self.rates())
+        # How fast motion has to be sampled is for each study to say.
+        lowest = lowest_motion_rates(sensors, 0)
+        preparation = Preparation(sensors=sensors, rate=USUAL_RATE, lowest_rates=lowest)
+        self.load(preparation)
+        if segment_seconds and self.owner:
+            rows = max(round(segment_seconds * USUAL_RATE), 1)
+            _, facts = prepare_subject(self.owner(), preparation.replace(segment=rows))
+            if facts.problems:
+                raise InputError(facts.problems[0])
 
     @classmethod
     def open(cls, data: str, name: str, options: ReadingOptions = NO_OPTIONS) -> Self:
@@ -61,6 +75,7 @@ class OwnerData:
             str(path),
             lambda preparation: prepare_subject(owner(), preparation)[0],
             lambda: lowest_rates(owner()),
+            owner=owner,
         )
 
     @classmethod

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from scipy.spatial.transform import Rotation
 
+from fedwear.owner_data import OwnerData
 from fedwear_client.recordings import columns as spellings
 from fedwear_common.errors import InputError
 from fedwear_common.signals.sensors import SENSORS, Preparation
@@ -98,9 +99,15 @@ def test_a_short_or_still_recording_takes_its_device_s_units(study):
 
 
 @pytest.mark.parametrize(("columns", "factor"), [(ACC, 2048), (GYRO, 180 / np.pi)])
-def test_a_simulation_stops_where_segments_would_misread_a_unit(columns, factor, study):
-    with pytest.raises(InputError, match=r"data\.units"):
-        study({"s.csv": scaled(swinging(1), columns, factor)}).load("s", MOTION.replace(segment=50))
+def test_a_unit_that_segments_would_misread_stops_the_set_up_but_not_a_device_s_answer(
+    columns, factor, study
+):
+    folder = study({"s.csv": scaled(swinging(1), columns, factor)})
+    own, segments = OwnerData.open(folder.location, "s"), MOTION.replace(segment=50)
+    for setting_up in (lambda: folder.load("s", segments), lambda: own.check(segment_seconds=1)):
+        with pytest.raises(InputError, match=r"data\.units"):
+            setting_up()
+    assert len(own.load(segments).stretches.first) == 12
 
 
 @pytest.mark.parametrize("linear", [False, True])
