@@ -141,7 +141,7 @@ def test_a_new_row_is_all_that_a_sensor_needs_even_in_percent(walk, read, monkey
     row = replace(row, units={PhysicalUnit("%", 1.0): "percent"})
     monkeypatch.setitem(SENSORS, "spo2", row)
     monkeypatch.setitem(spellings._SPELLINGS, "spo2", (row.spellings, row.units))
-    monkeypatch.setattr(spellings, "_columns", cache(spellings._spellings.__wrapped__))
+    monkeypatch.setattr(spellings, "_columns", cache(spellings._columns.__wrapped__))
     for header in ("SpO2 (%)", "SpO2 %", "SpO2"):
         np.testing.assert_allclose(read(walk().assign(**{header: 97}), ("spo2",)).signal, 97)
 
