@@ -22,7 +22,7 @@ _DEEP_KEY = re.compile(
 
 
 def require_file(path: Path, largest: int) -> None:
-    """Raises OSError or ValueError. It opens nothing, so a pipe cannot hold it up."""
+    """Raises OSError or ValueError unless this is a regular file of up to `largest` bytes."""
     status = path.stat()
     if not stat.S_ISREG(status.st_mode):
         raise ValueError("it is not a file")
@@ -46,7 +46,7 @@ def reading(path: Path, largest: int, remedy: str, *faults: type[Exception]) -> 
 
 
 def cause(error: BaseException) -> str:
-    """One short line, without the control codes that a damaged file may put in it."""
+    """Returns an error as one short line, without the control codes of a damaged file."""
     text = getattr(error, "strerror", None) or str(error)
     if isinstance(error, RecursionError):
         text = "it is nested too deeply"
@@ -64,7 +64,7 @@ def read_secret(path: Path, remedy: str) -> bytes:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    """For use inside `reading`."""
+    """Parses a TOML file. Call it inside `reading`, which reports its errors."""
     text = path.read_text("utf-8-sig")
     if _DEEP_KEY.search(text):
         raise ValueError(f"a key has over {_DEEPEST_KEY} parts")

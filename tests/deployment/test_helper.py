@@ -7,10 +7,10 @@ from dataclasses import replace
 from threading import Thread
 
 import httpx
+import numpy as np
 import pytest
 
-from deployment.rig import Site, assert_same_model, fedwear, needs_nginx, succeed, until
-from fedwear import simulate
+from deployment.rig import TRIAL, Site, assert_same_model, fedwear, needs_nginx, succeed, until
 from fedwear_common import https
 from fedwear_common.protocol.joining import JoinLink, new_token
 from fedwear_server.deployment.open_round import OpenRound
@@ -19,12 +19,34 @@ from fedwear_server.helper.calls import MASKS
 from ports import free_port
 
 pytestmark = needs_nginx
+STUDY = (
+    *("--sensors=acc", "--set=data.window=4", "--set=data.rate=25"),
+    *("--set=targets.posture.classes=lying,upright", "--set=targets.mood.range=[0,10]"),
+)
 RESUMER = "fedwear_server.deployment.resume"
+
+
+def record(file, seed):
+    """Writes a person's recording, with two targets that fedwear has no preset for."""
+    times = np.arange(4000) / 25
+    rows, upright = np.random.default_rng(seed).normal(0, 0.05, (len(times), 3)), times % 80 >= 40
+    rows += np.where(upright[:, None], [0, -1, 0], [0, 0, -1])
+    columns = [times, rows.round(3), np.where(upright, "upright", "lying"), seed + times // 40]
+    file.parent.mkdir(exist_ok=True)
+    header = "timestamp,acc_x,acc_y,acc_z,posture,mood"
+    np.savetxt(file, np.column_stack(columns), "%s", ",", header=header, comments="")
+
+
+def study(site, out, *flags):
+    trial = [TRIAL] * any(flag.startswith("--epsilon") for flag in flags)
+    return "server", "run", site.server.path, "--out", site.root / out, *STUDY, *flags, *trial
 
 
 def join(site, name, *flags, link=None):
     link = link or succeed("server", "invite", site.server.path).split()[0]
-    words = "--name", name, "--data=synthetic:7", "--yes", *flags
+    if not (file := site.root / f"people/{name}.csv").exists():
+        record(file, int(name))
+    words = "--name", name, "--data", file, "--yes", *flags
     return fedwear("device", "join", site.root / name, link, *words)
 
 
@@ -69,24 +91,26 @@ def test_the_helper_serves_its_one_server_alone(site, tmp_path):
     succeed("server", "init", tmp_path / "other", "--address=127.0.0.1:1")
     assert "has been used" in fedwear("server", "pair", tmp_path / "other", site.pairing).text
     assert "it has its server" in fedwear("helper", "invite", site.root / "helper").text
-    assert "answers" in succeed(*site.study("dry", "--epsilon=1", "--dry-run"))
+    assert "answers" in succeed(*study(site, "dry", "--epsilon=1", "--dry-run"))
 
 
 def test_with_nobody_absent_it_gives_the_model_of_peers(site, tmp_path):
     short = ["pretrain.rounds=1", "model.features=rich", "model.encoder=separable"]
     site.host(*"1234")
     flags = "--test-subjects=5", "--seed=3", *(f"--set={each}" for each in short)
-    assert "4 of 5 devices have the model" in succeed(*site.study("plain", *flags))
+    assert "4 of 5 devices have the model" in succeed(*study(site, "plain", *flags))
     site.unhost(*"1234")
-    settings = [*short, "data.tasks=activity", "federation.aggregation=peers"]
-    simulate("synthetic:5", tmp_path, sensors="acc", seed=3, test_subjects="5", settings=settings)
+    for name in "67":
+        (site.root / f"people/{name}.csv").unlink()
+    peers = "--set=federation.aggregation=peers", "--set=data.tasks=mood,posture"
+    succeed("simulate", "--data", site.root / "people", "--out", tmp_path, *STUDY, *flags, *peers)
     assert_same_model(site.root / "plain", tmp_path)
     assert 'aggregation = "helper"' in (site.root / "plain/config.toml").read_text()
 
 
 def test_devices_that_are_never_up_together_finish_a_study_through_crashes(site):
     flags = "--epsilon=8", "--test-subjects=5", "--set=privacy.linear.rounds=2", "--keep-open=0"
-    succeed(*site.study("apart", *flags, "--detach"))
+    succeed(*study(site, "apart", *flags, "--detach"))
     folder = StudyFolder.current(site.server)
     until(lambda: site.status().awaited)
 
@@ -105,8 +129,8 @@ def test_devices_that_are_never_up_together_finish_a_study_through_crashes(site)
 
     # The study's process and the helper die while the round is open. Nobody pays again.
     opened = OpenRound.load(folder).helper
-    [study] = site.children(RESUMER)
-    os.kill(study.pid, signal.SIGKILL)
+    [process] = site.children(RESUMER)
+    os.kill(process.pid, signal.SIGKILL)
     site.stop("helper", signal.SIGKILL)
     until(lambda: site.log("server").count("Training on") == 2)
     site.visit("1")
@@ -132,7 +156,9 @@ def test_devices_that_are_never_up_together_finish_a_study_through_crashes(site)
     # The server scores the test device, and gives it the model, when it comes at last.
     assert site.status().unscored == ("5",)
     until(lambda: site.visit("5") or (site.root / "5/scores.json").exists())
-    assert site.json("apart", "metrics")["tasks"]["activity"]["per_subject"].keys() == {"5"}
+    assert site.json("apart", "metrics")["tasks"]["mood"]["per_subject"].keys() == {"5"}
+    said = succeed("device", "status", site.root / "5")
+    assert "posture: f1_weighted" in said and "mood: mae" in said
 
 
 def test_the_operator_can_stop_a_study(site):
@@ -141,6 +167,6 @@ def test_the_operator_can_stop_a_study(site):
         StudyFolder.current(site.server).stop_file.touch()
 
     Thread(target=stop, daemon=True).start()
-    ran = fedwear(*site.study("ended", "--epsilon=1", "--test-subjects=5"))
+    ran = fedwear(*study(site, "ended", "--epsilon=1", "--test-subjects=5"))
     assert ran.status == 1 and "--resume" in ran.text
     assert "State: stopped. The study was stopped" in succeed("server", "status", site.server.path)

@@ -5,6 +5,7 @@ import ssl
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -116,15 +117,16 @@ class ServerFolder:
         return Site.read(self.path / SITE)
 
     def register(self) -> Register:
-        return Register.read(self.path / _REGISTER)
+        file = self.path / _REGISTER
+        return _register(file.absolute(), self.stamp()) if file.exists() else Register.read(file)
 
     def devices(self) -> dict[str, Card]:
         return self.register().devices
 
-    def stamp(self) -> tuple[int, int]:
+    def stamp(self) -> tuple[int, ...]:
         """Returns a value that changes whenever the register does."""
         status = (self.path / _REGISTER).stat()
-        return status.st_mtime_ns, status.st_size
+        return status.st_ino, status.st_mtime_ns, status.st_size
 
     def authority(self) -> str:
         return read_certificate(self.path / AUTHORITY, _RESTORE)
@@ -245,6 +247,12 @@ class ServerFolder:
         self.site().replace(helper=helper).write(self.path / SITE)
         self.update(lambda register: register)
         return helper
+
+
+@lru_cache(maxsize=1)
+def _register(file: Path, stamp: tuple[int, ...]) -> Register:
+    """Reads a register once for each change. Anyone can make the server look at it."""
+    return Register.read(file)
 
 
 def _check_pair(certificate: Path, key: Path) -> None:

@@ -9,7 +9,7 @@ from math import inf
 
 from torch import Tensor
 
-from fedwear_common.errors import RefusalCode, StudyError
+from fedwear_common.errors import RefusalCode
 from fedwear_common.protocol.greeting import Role
 from fedwear_common.protocol.instruction import Instruction
 from fedwear_common.protocol.secure_aggregation.enrolment import certify
@@ -125,11 +125,8 @@ class HelperFederation(LiveFederation):
                 exclusive=exact or planned.cohort != self._everyone,
                 opened=time.time(),
             )
-            if earlier and earlier.asked and planned.noise:
-                raise StudyError(
-                    f"The round that {listed(earlier.asked)} have paid for cannot be asked again "
-                    "as it was. Continue with the release of fedwear that began it."
-                )
+            if earlier and earlier.asked and planned.noise and not earlier.closed:
+                self._round = self._round.replace(asked=earlier.asked, abandoned=True)
         assert self._round is not None
         terms = self._round
         return instruction.replace(cohort=terms.cohort, minimum=terms.minimum, helper=terms.helper)
@@ -151,6 +148,8 @@ class HelperFederation(LiveFederation):
         check_size(instruction)
         self._role = role_in(instruction)
         try:
+            if self._round and self._round.abandoned:
+                raise RoundLost("it was open at a restart, and cannot be asked again as it was")
             total = super().sum(instruction, upcoming, self._record_asked)
         except RoundLost as lost:
             lost.asked = self._close(before_asking)
@@ -171,11 +170,11 @@ class HelperFederation(LiveFederation):
             late = () if terms.exclusive else self._availability.late
             missing = sorted({*terms.cohort, *late}.difference(answered))
             awaited = self._reasons(missing, role) | attempts.excuses(self._fleet.sessions)
+            self._tracker.open_round(answered, awaited, terms.minimum)
             room = min(_BATCH, terms.helper.size - len(answered))
             if ready := [name for name in missing if name not in awaited][:room]:
                 self._ask(pending, ready, attempts)
                 continue
-            self._tracker.open_round(answered, awaited, terms.minimum)
             possible = [
                 name
                 for name in missing
@@ -278,6 +277,7 @@ class HelperFederation(LiveFederation):
     def _close(self, charge: BeforeAsking | None) -> tuple[str, ...]:
         """Moves the open round's charge to the run, and returns those who were asked."""
         assert self._round is not None
+        self._round.replace(closed=True).save(self._tracker.folder)
         asked, self._round = self._round.asked, None
         if charge and asked:
             charge(asked)

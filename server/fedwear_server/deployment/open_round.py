@@ -22,6 +22,9 @@ class OpenRound(Record):
         opened: Its Unix time.
         asked: Those who were sent the instruction. Each is written here first.
         partial_sum: What `HelperSum.save` returned. It is masked.
+        closed: Its charge has gone to the run's checkpoint, or is about to.
+        abandoned: It stands in for a paid round whose instruction could not be made again, as
+            after an upgrade. It is charged to those who were asked, and counts as lost.
     """
 
     format: Literal[1] = 1
@@ -35,6 +38,8 @@ class OpenRound(Record):
     opened: float
     asked: tuple[str, ...] = ()
     partial_sum: bytes = b""
+    closed: bool = False
+    abandoned: bool = False
 
     @staticmethod
     def question_of(instruction: Instruction) -> bytes:

@@ -29,7 +29,7 @@ class Caller:
 
     @classmethod
     def of(cls, run_id: int) -> Self | None:
-        """The command that streams this run's log, if that is beyond doubt.
+        """Finds the command that streams this run's log, if that is beyond doubt.
 
         Each such command has submitted a run since it started. If this is the only one, it is
         that command's.

@@ -26,7 +26,7 @@ os.environ.setdefault("RAY_ADDRESS", OWN_RAY)
 
 @cache
 def _capacity() -> tuple[int, int]:
-    """How many nodes should work at once, and with how many workers each.
+    """Returns how many nodes should work at once, and with how many workers each.
 
     On one machine a single node takes every core, whatever share Ray gave its actor: more nodes
     would only add copies of torch. On a cluster, every actor works, within its share.
@@ -41,7 +41,7 @@ def _capacity() -> tuple[int, int]:
 
 @cache
 def _pool() -> Pool:
-    """Its workers end when this process does."""
+    """Starts this node's workers, which end when its process does."""
     return Pool(_capacity()[1])
 
 

@@ -41,7 +41,7 @@ class Nodes:
 
 
 def _checked(reply: Message) -> Message:
-    """A simulated node that fails is a fault of this machine, and no dropout to train through."""
+    """Raises StudyError if a node failed, since that is a fault of this machine and no dropout."""
     if reply.has_error():
         raise StudyError(
             f"A simulated node failed. Continue with resume=true. {reply.error.reason}"

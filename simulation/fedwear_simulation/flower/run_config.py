@@ -22,7 +22,7 @@ class Choice:
 
     @classmethod
     def read(cls, run_config: Mapping[str, object], *, at_home: bool) -> Self:
-        """Unless this process is `at_home` in the user's folder, every path must be absolute."""
+        """Reads a run config. Its paths must be absolute unless this is the user's own folder."""
         given = {name: value for name, value in run_config.items() if value != ""}
         texts = {name: str(given[name]) for name in ("out", "config") if name in given}
         if not at_home:

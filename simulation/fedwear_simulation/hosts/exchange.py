@@ -9,7 +9,7 @@ from fedwear_common.record import Record
 
 
 class HostRequest(Record):
-    """`population` is a packed `Population`. `states` holds keys: it must never reach a disk."""
+    """A request with its packed `Population`. `states` holds keys, and must never reach a disk."""
 
     population: bytes = Field(repr=False)
     request: Request
