@@ -13,6 +13,8 @@ from platformdirs import user_cache_path
 
 from fedwear_common.errors import InputError
 
+MODEL_FILE = "model.safetensors"
+
 
 def write_atomically(path: Path, content: bytes | str) -> None:
     """Writes a file so that after a crash it holds the old content or the new, never a part."""

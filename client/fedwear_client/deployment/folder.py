@@ -11,14 +11,12 @@ from typing import Self
 from cryptography.hazmat.primitives.asymmetric import ec
 from pydantic import Field
 
-from fedwear_client.backends.pytorch.backend import TorchBackend
 from fedwear_client.core.backend import Load
 from fedwear_client.core.device import Device
 from fedwear_client.core.ledger import LEDGER_FILE, Ledger
 from fedwear_client.core.policy import POLICY_FILE, Policy
 from fedwear_client.recordings.prepared import Prepared
 from fedwear_common.errors import InputError
-from fedwear_common.learning.model_file import MODEL_FILE
 from fedwear_common.protocol.identities import (
     NAME,
     Card,
@@ -33,7 +31,7 @@ from fedwear_common.protocol.joining import Withdrawal
 from fedwear_common.protocol.secure_aggregation.roster import new_identity, public_identity
 from fedwear_common.signals.reading_options import NO_OPTIONS, ReadingOptions
 from fedwear_common.signals.sensors import Preparation
-from fedwear_common.storage import new_private_folder, write_atomically, write_secret
+from fedwear_common.storage import MODEL_FILE, new_private_folder, write_atomically, write_secret
 from fedwear_common.stored import read_secret
 
 CARD_FILE = "card.json"
@@ -141,6 +139,9 @@ class DeviceFolder:
         return node_key, read_secret(self.path / _IDENTITY, remedy)
 
     def device(self, consent: Consent, load: Load) -> Device:
+        # Imported here, so that joining and withdrawing do not wait for torch.
+        from fedwear_client.backends.pytorch.backend import TorchBackend
+
         self.ledger.checked("Restore it: a device never starts a new one.")
         invitation, name, identity = consent.invitation, self.card().name, self.keys()[1]
         approved = invitation.roster if invitation else {}

@@ -19,10 +19,10 @@ from fedwear_common.privacy.declarations import Declaration
 from fedwear_common.privacy.events import Event
 from fedwear_common.record import Record
 from fedwear_common.signals.sensors import SensorName
+from fedwear_common.storage import MODEL_FILE as MODEL_FILE
 from fedwear_common.storage import write_atomically
 from fedwear_common.stored import MIB, reading
 
-MODEL_FILE = "model.safetensors"
 _BLANK = "?" * 64
 _LARGEST_FILE = 512 * MIB  # Far above the largest model, with all its subjects' events.
 
