@@ -36,6 +36,7 @@ CUT = WHOLE.replace(unit="segment", trust="local", honest=1, segments=100, segme
         (TRIMMED, replace(PERSON, trust="local"), sqrt(18)),
         (TRIMMED, replace(PERSON, colluders=6), sqrt(12 / 7)),
         (TRIMMED, replace(PERSON, colluders=7), sqrt(18)),
+        (TRIMMED.replace(honest=18), replace(PERSON, colluders=7), sqrt(18)),
         (CUT, PIECE, 1),
         (CUT, PERSON, 100),
         (CUT.replace(groups=5), PERSON, 5),

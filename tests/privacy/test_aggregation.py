@@ -92,6 +92,17 @@ def test_too_few_answers_lose_the_round_and_say_who_was_asked(fleet):
     assert lost.value.asked == fleet.cohort and set(lost.value.absent) == set(fleet.silent)
 
 
+def test_many_colluders_raise_the_number_of_answers_that_a_sum_needs(fleet):
+    fleet.silent = fleet.cohort[6:]
+    assert (
+        len(fleet.sum(noisy(fleet, colluders=4).replace(minimum=6 * bool(fleet.helper))).subjects)
+        == 6
+    )
+    fleet.silent = fleet.cohort[5:]
+    with pytest.raises(RoundLost, match="5 devices"):
+        fleet.sum(noisy(fleet, colluders=4))
+
+
 def test_the_charge_is_recorded_before_any_device_is_asked(fleet):
     seen = []
     fleet.federation.sum(noisy(fleet), (), lambda asked: seen.append((asked, charged(fleet))))
@@ -119,7 +130,7 @@ def test_devices_hold_a_server_to_the_minimum_that_it_named(fleet, monkeypatch):
     instruction = fleet.federation.prepare(counts(fleet), exact=True)
     fleet.silent = fleet.cohort[6:]
     collect = fleet.federation._coordinator.collect
-    monkeypatch.setattr(fleet.federation._coordinator, "collect", lambda *a: collect(*a[:-1]))
+    monkeypatch.setattr(fleet.federation._coordinator, "collect", lambda *a: collect(*a[:-2]))
     gather = fleet.federation.collect
     monkeypatch.setattr(
         fleet.federation,

@@ -37,7 +37,10 @@ def stream(mask):
 
 
 def computed():
-    digest, request = key(0xD0), notes.KeyRequest(nonce=key(0xE0), cohort=("a", "b", "c"))
+    digest, request = (
+        key(0xD0),
+        notes.KeyRequest(nonce=key(0xE0), cohort=("a", "b", "c"), threshold=3),
+    )
     adverts = {}
     for name, first in ("a", 0x10), ("b", 0x20), ("c", 0x30):
         channel, mask, seed = (key(first + offset) for offset in (1, 2, 3))

@@ -41,6 +41,7 @@ HUGE = unchecked(
     LOCAL.spec, architecture=unchecked(LOCAL.spec.architecture, projection=(4096,) * 4)
 )
 HUGE_TEACHER = unchecked(rig.PRETRAIN.loss, teacher=unchecked(rig.model().snapshot(), spec=HUGE))
+DENSE = LOCAL.spec.replace(contract=LOCAL.spec.contract.replace(hop=1))
 HELPED = SHARED.replace(minimum=3, helper=HelperRound(round=bytes(32), size=900))
 NEVER_PRIVATE = [
     Train(loss=rig.LINEAR.loss, training=Training(epochs=1000)),
@@ -68,6 +69,7 @@ REFUSED = {
     "an unapproved helper": (Policy(), HELPED, "unknown_peer"),
     "a small minimum for the helper": (Policy(smallest_cohort=4), HELPED, "small_cohort"),
     "segments, of a subject policy": (BARE, asking(unit="segment", cohort=THREE), "policy"),
+    "a hop of one sample": (BARE, LOCAL.replace(spec=DENSE), "policy"),
     "short weights": (BARE, LOCAL.replace(weights=bytes(8)), "protocol"),
     "a huge model": (BARE, unchecked(LOCAL, spec=HUGE), "protocol"),
     "a huge teacher": (

@@ -139,7 +139,11 @@ class Device:
         mechanism = received.mechanism
         seeds = {part.surplus_from: os.urandom(KEY_BYTES) for part in mechanism.parts[1:]}
         mask = masker.take_mask(
-            instruction.cohort, received.digest, mechanism.fewest, [*seeds.items()]
+            instruction.cohort,
+            received.digest,
+            mechanism.fewest,
+            [*seeds.items()],
+            mechanism.colluders,
         )
         return self._pay_and_release(received, mask, seeds)
 

@@ -21,6 +21,7 @@ from fedwear_common.storage import write_atomically
 from fedwear_common.stored import MIB, read_toml, reading
 
 POLICY_FILE = "policy.toml"
+_MOST_HOPS = 20  # In one window, at the largest `data.overlap`.
 # A stored policy without the key meant these, and consent does not grow with an upgrade.
 _SENSORS_OF_FORMAT_1 = ("acc", "gyro", "ppg", "eda", "temp")
 
@@ -108,5 +109,10 @@ class Policy(Record):
         if self.private and self.unit == "subject" and noise.unit == "segment":
             raise Refusal("policy", "the study hides segments, and the policy the whole subject")
         # The time that any other task takes could show what the owner has labelled.
-        if not instruction.task.is_private(noise.unit, instruction.spec.contract):
+        contract = instruction.spec.contract
+        if not instruction.task.is_private(noise.unit, contract):
             raise Refusal("policy", f"no private study asks for this task by {noise.unit}")
+        # Needlessly many windows would magnify whatever small difference in time remains.
+        framings = map(contract.framing, (None, *contract.tasks))
+        if any(hop < window // _MOST_HOPS for window, hop in framings):
+            raise Refusal("policy", "no private study lets its windows overlap so much")

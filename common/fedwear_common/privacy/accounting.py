@@ -11,7 +11,7 @@ from math import ceil, exp, inf, isclose, isfinite, log, sqrt
 import numpy as np
 
 from fedwear_common.privacy.events import Event, merge
-from fedwear_common.protocol.secure_aggregation.roster import threshold
+from fedwear_common.protocol.secure_aggregation.roster import quorum
 from fedwear_common.settings.schema import Trust, Unit
 
 _SAMPLER_DELTA = 1e-4  # The share of delta set aside for the noise sampler's gap from a Gaussian.
@@ -60,12 +60,10 @@ def _unknown_share(event: Event, guarantee: Guarantee) -> float:
         return own
     if guarantee.colluders <= event.colluders:
         return 1.0
-    signers = event.honest + event.colluders
-    if event.cohort and guarantee.colluders >= min(
-        2 * signers - event.cohort, threshold(event.cohort)
-    ):
-        return own  # So many could have two survivor lists signed, or recover any secret.
-    return max(own, (signers - guarantee.colluders) / event.honest)
+    overlap = 2 * quorum(event.cohort, event.colluders) - event.cohort
+    if event.cohort and guarantee.colluders >= overlap:
+        return own  # So many could have two survivor lists signed.
+    return max(own, (event.honest + event.colluders - guarantee.colluders) / event.honest)
 
 
 def _seen_as(event: Event, guarantee: Guarantee) -> _Gaussian:

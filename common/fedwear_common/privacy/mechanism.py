@@ -105,7 +105,7 @@ class Mechanism:
     def __post_init__(self) -> None:
         if self.minimum > self.cohort:
             raise ValueError("the minimum exceeds the cohort")
-        if self._colluders >= (self.fewest if self.with_helper else threshold(self.cohort)):
+        if self.colluders >= (self.fewest if self.with_helper else threshold(self.cohort)):
             raise ValueError("the threshold must exceed the number of colluders")
         if self.sample_rate < 1 and not self.by_segment:
             raise ValueError("only segments are sampled")
@@ -158,16 +158,21 @@ class Mechanism:
         return self.bound * clips * (1 + _ROUNDING + _ARITHMETIC)
 
     @property
+    def colluders(self) -> int:
+        """How many devices may side with the server. Only shared noise allows for any."""
+        return self.noise.colluders if self.noise and self._shares_noise else 0
+
+    @property
     def fewest(self) -> int:
         """The fewest contributors whose sum is ever unmasked."""
         if self.with_helper:
             return self.minimum or threshold(self.cohort)
-        return max(self.minimum, quorum(self.cohort, self._colluders))
+        return max(self.minimum, quorum(self.cohort, self.colluders))
 
     @property
     def honest(self) -> int:
         """The fewest devices whose noise is in a sum and unknown to an adversary."""
-        return self.fewest - self._colluders if self._shares_noise else 1
+        return self.fewest - self.colluders if self._shares_noise else 1
 
     @property
     def deviation(self) -> float:
@@ -188,7 +193,7 @@ class Mechanism:
             return (NoisePart(self.deviation),)
         most = self.cohort
         levels = sorted({most, most - ceil((most - self.fewest) / 3), self.fewest}, reverse=True)
-        share = {level: 1 / (level - self._colluders) for level in levels}
+        share = {level: 1 / (level - self.colluders) for level in levels}
         surplus = (
             NoisePart(self._needed * sqrt(share[lower] - share[upper]), surplus_from=upper)
             for upper, lower in pairwise(levels)
@@ -296,10 +301,6 @@ class Mechanism:
     @property
     def _shares_noise(self) -> bool:
         return self.noise is not None and self.noise.trust == "distributed"
-
-    @property
-    def _colluders(self) -> int:
-        return self.noise.colluders if self.noise and self._shares_noise else 0
 
     @property
     def _needed(self) -> float:

@@ -166,8 +166,10 @@ class Federation:
             response = inbox.exchange(self._link, notes, contributors)
             return ExchangeResult(response.notes, response.words)
 
-        digest, fewest = hashlib.sha256(inbox.packed).digest(), instruction.mechanism.fewest
-        return self._coordinator.collect(instruction.cohort, digest, exchange, upcoming, fewest)
+        digest, mechanism = hashlib.sha256(inbox.packed).digest(), instruction.mechanism
+        return self._coordinator.collect(
+            instruction.cohort, digest, exchange, upcoming, mechanism.fewest, mechanism.colluders
+        )
 
     def _with_helper(self, instruction: Instruction, inbox: Inbox) -> UnmaskedSum:
         assert self._helper is not None

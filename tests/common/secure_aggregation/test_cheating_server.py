@@ -14,17 +14,17 @@ SURPLUS = ((7, b"7" * 32), (6, b"6" * 32))
 class Cheat:
     """Sends any device any note, and always reuses one key request."""
 
-    def __init__(self, fleet):
+    def __init__(self, fleet, needed=5):
         self.fleet, self.everyone = fleet, tuple(fleet.subjects)
-        self.request = KeyRequest(nonce=bytes(32), cohort=self.everyone)
+        self.request = KeyRequest(nonce=bytes(32), cohort=self.everyone, threshold=needed)
 
-    def tell(self, subject, *, digest=None, minimum=0, **step):
+    def tell(self, subject, *, digest=None, colluders=0, **step):
         masker = self.fleet.masker(subject)
         try:
             masker.accept(ServerNote(**step).pack())
             if "boxes" in step:
                 mask = masker.take_mask(
-                    self.everyone, digest or self.fleet.digest, minimum, SURPLUS
+                    self.everyone, digest or self.fleet.digest, 0, SURPLUS, colluders
                 )
                 mask(np.zeros(3, np.uint64))
             return DeviceNote.unpack(masker.reply())
@@ -142,16 +142,33 @@ def test_calling_a_dropout_a_survivor_reveals_nothing_of_its_pair_masks(cheat):
     assert keys.public_key(secret) != adverts["s6"].mask_key
 
 
-def test_colluders_who_sign_twice_cannot_complete_a_second_list(cheat):
-    colluders, needed = ("s2", "s3", "s4"), quorum(7, 3)
-    run = keys.adverts_hash(cheat.request, cheat.up_to_masking(minimum=needed))
-    for honest, listed in (("s0", "s1"), cheat.everyone[:6]), (("s5", "s6"), cheat.everyone[1:]):
-        statement = keys.survivors_statement(run, cheat.fleet.digest, listed)
-        signatures = {s: sign(cheat.fleet.identities[s], statement) for s in colluders}
-        signatures |= cheat.confirm(honest, listed)
-        assert len(signatures) == threshold(7)
-        with pytest.raises(Refusal, match="6 needed"):
-            cheat.tell(honest[0], signatures=signatures)
+def test_keys_with_too_low_a_threshold_for_the_colluders_mask_nothing(cheat):
+    boxes = cheat.deal(cheat.everyone, cheat.adverts(cheat.everyone))
+    with pytest.raises(Refusal, match="too low for 4 colluders"):
+        cheat.mask("s0", boxes, colluders=4)
+
+
+@pytest.mark.parametrize("honest", ["s0", "s1"])
+def test_peers_that_are_told_of_no_colluders_still_need_the_victims_quorum(make_fleet, honest):
+    """With one honest signer each, two lists would give away both peers' mask secrets."""
+    cheat, colluders = Cheat(make_fleet(7), quorum(7, 4)), ("s3", "s4", "s5", "s6")
+    adverts = cheat.adverts(cheat.everyone)
+    boxes = cheat.deal(cheat.everyone, adverts)
+    cheat.mask("s2", boxes, colluders=4)
+    cheat.mask(honest, boxes, digest=b"local trust")
+    listed, run = (honest, "s2", *colluders), keys.adverts_hash(cheat.request, adverts)
+    statement = keys.survivors_statement(run, b"local trust", listed)
+    signatures = {s: sign(cheat.fleet.identities[s], statement) for s in colluders}
+    signatures |= cheat.confirm([honest], listed)
+    assert len(signatures) == threshold(7)
+    with pytest.raises(Refusal, match="6 needed"):
+        cheat.tell(honest, signatures=signatures)
+
+
+@pytest.mark.parametrize("needed", [4, 8])
+def test_a_threshold_that_is_too_low_or_impossible_gets_no_keys(make_fleet, needed):
+    with pytest.raises(Refusal, match="threshold"):
+        Cheat(make_fleet(7), needed).adverts(["s0"])
 
 
 def test_two_quorums_always_share_an_honest_device():

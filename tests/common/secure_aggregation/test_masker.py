@@ -54,7 +54,7 @@ def fleet(make_fleet):
 def test_a_bad_key_request_is_refused(fleet, cohort, code):
     with refused(code):
         fleet.masker("s0").accept(
-            ServerNote(key_request=KeyRequest(nonce=bytes(32), cohort=cohort)).pack()
+            ServerNote(key_request=KeyRequest(nonce=bytes(32), cohort=cohort, threshold=3)).pack()
         )
 
 

@@ -62,8 +62,9 @@ class LocalData:
             self._prepared, self._caches, self._examples = None, {}, {}
             self._prepared = self._read(contract.preparation(segments=unit == "segment"), unit)
             self._study = contract, unit
-        if self._labelling != (labelling, instruction.seed):
-            self._labelling, self._examples = (labelling, instruction.seed), {}
+        keeping = labelling.fraction if unit else (labelling, instruction.seed)
+        if self._labelling != keeping:
+            self._labelling, self._examples = keeping, {}
         if (framing := contract.framing(name)) not in self._caches:
             windows = Windows.cut(self._prepared, *framing)
             self._caches[framing] = WindowCache(

@@ -26,7 +26,7 @@ from fedwear_common.protocol.secure_aggregation.roster import (
     Roster,
     check_cohort,
     is_signed,
-    threshold,
+    quorum,
 )
 
 
@@ -92,6 +92,7 @@ class Coordinator:
         exchange: Exchange,
         upcoming: Sequence[str] = (),
         minimum: int = 0,
+        colluders: int = 0,
     ) -> UnmaskedSum:
         """Runs one round. It takes three exchanges, or five if its keys were not prepared.
 
@@ -103,6 +104,7 @@ class Coordinator:
             exchange: Carries one note to each subject and back.
             upcoming: The likely next cohort, whose keys ride on this round's last two exchanges.
             minimum: The fewest survivors that devices accept, if that is above the threshold.
+            colluders: How many devices the threshold allows for, in this round and the next.
 
         Raises:
             TooFewDevices: The round is lost.
@@ -110,10 +112,10 @@ class Coordinator:
         """
         prepared, self._prepared = self._prepared, None  # Whatever happens, it is tried once.
         _require(cohort, MIN_COHORT)
-        current = _Round(cohort, self._roster)
-        following = _Round(upcoming if len(upcoming) >= MIN_COHORT else (), self._roster)
+        current = _Round(cohort, self._roster, colluders)
+        following = _Round(upcoming if len(upcoming) >= MIN_COHORT else (), self._roster, colluders)
         minimum = max(minimum, current.needed)
-        if prepared and prepared.cohort == current.cohort and len(prepared.boxes) >= minimum:
+        if prepared and prepared.serves(current) and len(prepared.boxes) >= minimum:
             current = prepared
         else:
             current.take_adverts(_send(exchange, current.request_keys())[0])
@@ -175,18 +177,23 @@ def _send(
 class _Round:
     """Holds the public values of one sum. A round without a cohort asks nothing of anyone."""
 
-    def __init__(self, cohort: Sequence[str], roster: Roster) -> None:
+    def __init__(self, cohort: Sequence[str], roster: Roster, colluders: int) -> None:
         if cohort:
             try:
                 check_cohort(cohort, roster)
             except Refusal as refusal:
                 raise ValueError(str(refusal)) from None
         self.cohort = tuple(sorted(cohort))
-        self.needed = threshold(len(cohort))
+        self.needed = min(quorum(len(cohort), colluders), len(cohort))
         self.adverts: dict[str, Advert] = {}
         self.boxes: dict[str, dict[str, bytes]] = {}  # By dealer, then by recipient.
-        self._request = KeyRequest(nonce=os.urandom(KEY_BYTES), cohort=self.cohort)
+        self._request = KeyRequest(
+            nonce=os.urandom(KEY_BYTES), cohort=self.cohort, threshold=self.needed
+        )
         self._roster = roster
+
+    def serves(self, other: "_Round") -> bool:
+        return (self.cohort, self.needed) == (other.cohort, other.needed)
 
     def request_keys(self) -> _Step:
         return {subject: {"key_request": self._request} for subject in self.cohort}

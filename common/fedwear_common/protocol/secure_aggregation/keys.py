@@ -124,7 +124,7 @@ def _hash(purpose: str, *parts: object) -> bytes:
 
 
 def _request_hash(request: KeyRequest) -> bytes:
-    return _hash("key request", request.nonce, request.cohort)
+    return _hash("key request", request.nonce, request.cohort, request.threshold)
 
 
 def _keys(advert: Advert) -> tuple[bytes, bytes, bytes]:

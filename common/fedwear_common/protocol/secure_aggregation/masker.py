@@ -31,6 +31,7 @@ from fedwear_common.protocol.secure_aggregation.roster import (
     check_cohort,
     is_signed,
     public_identity,
+    quorum,
     sign,
     threshold,
 )
@@ -51,6 +52,7 @@ class _Advertised(Record):
 
 class _Dealt(Record):
     cohort: tuple[str, ...]
+    threshold: int
     adverts_hash: bytes
     mask_keys: dict[str, bytes]
     box_keys: dict[str, bytes] = Field(repr=False)
@@ -129,7 +131,12 @@ class Masker:
         self._state, self._reply, self._opened = state, reply, opened
 
     def take_mask(
-        self, cohort: Sequence[str], digest: bytes, minimum: int = 0, removable: RemovableNoise = ()
+        self,
+        cohort: Sequence[str],
+        digest: bytes,
+        minimum: int = 0,
+        removable: RemovableNoise = (),
+        colluders: int = 0,
     ) -> Callable[[Vector], Vector]:
         """Uses up the key set made for this cohort, and returns a function that masks one vector.
 
@@ -137,15 +144,18 @@ class Masker:
             cohort: The subjects that the instruction names.
             digest: The instruction's hash. Masks cancel only among devices with the same one.
             minimum: The fewest survivors for which this device unmasks. It is never less than the
-                cohort's threshold.
+                key set's threshold.
             removable: The noise that the server may take out again if enough devices survive.
+            colluders: How many peers may sign twice. The key set's threshold must allow for them.
         """
         opened, self._opened = self._opened, None
         check_cohort(cohort, self._roster)
         if opened is None or sorted(opened[0].cohort) != sorted(cohort):
             raise Refusal("no_keys", "no unused key set was made for this cohort")
         dealt, shares = opened
-        minimum = max(minimum, threshold(len(cohort)))
+        if dealt.threshold < quorum(len(cohort), colluders):
+            raise Refusal("protocol", f"the keys' threshold is too low for {colluders} colluders")
+        minimum = max(minimum, dealt.threshold)
         self._check_quorum(shares, among=shares, needed=minimum)
         masked = _Masked(
             adverts_hash=dealt.adverts_hash,
@@ -177,6 +187,8 @@ class Masker:
         check_cohort(request.cohort, self._roster)
         if self._subject not in request.cohort:
             raise Refusal("protocol", "the key request leaves this device out")
+        if not threshold(len(request.cohort)) <= request.threshold <= len(request.cohort):
+            raise Refusal("protocol", "the threshold must lie above two thirds of the cohort")
         if self._roster[self._subject] != public_identity(self._identity):
             raise Refusal("unknown_peer", "the roster holds another key for this device")
         channel_secret = os.urandom(KEY_BYTES)
@@ -196,18 +208,19 @@ class Masker:
         """Seals shares under keys that only a peer with the very same advert list can derive."""
         if own is None or adverts.get(self._subject, own.advert) != own.advert:
             raise Refusal("no_keys", "the advertised key set is gone")
-        cohort = own.request.cohort
-        self._check_quorum(adverts, among=cohort, needed=threshold(len(cohort)))
+        cohort, needed = own.request.cohort, own.request.threshold
+        self._check_quorum(adverts, among=cohort, needed=needed)
         if len(keys.sound_adverts(own.request, adverts, self._roster)) < len(adverts):
             raise Refusal("unknown_peer", "an advert is not what its subject made for this round")
         adverts_hash = keys.adverts_hash(own.request, adverts)
         peers = {peer: advert for peer, advert in adverts.items() if peer != self._subject}
         channel_keys = {peer: advert.channel_key for peer, advert in peers.items()}
         box_keys = keys.agree(own.channel_secret, channel_keys, "box", adverts_hash)
-        pieces = shamir.split(own.mask_secret + own.seed, len(cohort), threshold(len(cohort)))
+        pieces = shamir.split(own.mask_secret + own.seed, len(cohort), needed)
         shares = dict(zip(cohort, pieces, strict=True))
         dealt = _Dealt(
             cohort=cohort,
+            threshold=needed,
             adverts_hash=adverts_hash,
             mask_keys={peer: advert.mask_key for peer, advert in peers.items()},
             box_keys=box_keys,
@@ -224,7 +237,7 @@ class Masker:
         if own is None:
             raise Refusal("no_keys", "no shares were dealt for this round")
         me = self._subject
-        self._check_quorum([me, *boxes], {me, *own.box_keys}, threshold(len(own.cohort)))
+        self._check_quorum([me, *boxes], {me, *own.box_keys}, own.threshold)
         shares = {peer: keys.unseal(own.box_keys[peer], peer, box) for peer, box in boxes.items()}
         return own, {me: own.own_shares, **shares}
 

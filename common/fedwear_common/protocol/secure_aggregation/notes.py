@@ -16,10 +16,15 @@ Signature = Annotated[bytes, Field(min_length=64, max_length=64)]
 
 
 class KeyRequest(Record):
-    """The server asks for a key set that will mask one vector among this cohort."""
+    """The server asks for a key set that will mask one vector among this cohort.
+
+    `threshold` is how many shares recover a secret, and how many signatures release a share. It
+    belongs to the keys, so it binds every peer whatever instruction that peer is then given.
+    """
 
     nonce: Key
     cohort: tuple[str, ...]
+    threshold: int
 
 
 class Advert(Record):

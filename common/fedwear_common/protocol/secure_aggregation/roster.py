@@ -24,7 +24,7 @@ def threshold(cohort_size: int) -> int:
 
 
 def quorum(cohort_size: int, colluders: int) -> int:
-    """Returns how many devices must sign a survivor list so that no second list can be signed.
+    """Returns the least threshold at which no second survivor list can be signed.
 
     Any two sets of this size share more devices than collude, and an honest device signs once.
     """
