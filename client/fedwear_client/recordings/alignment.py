@@ -12,7 +12,7 @@ from fedwear_client.recordings.clock import SECOND, is_date
 from fedwear_client.recordings.columns import ACCELERATION
 from fedwear_client.recordings.facts import RecordingFacts, SensorFacts
 from fedwear_client.recordings.files import File
-from fedwear_client.recordings.problems import ProblemList
+from fedwear_client.recordings.problems import ProblemList, fault
 from fedwear_client.recordings.reading import ZERO_ROWS, Reading, Term
 from fedwear_client.recordings.resampling import (
     Pieces,
@@ -57,12 +57,14 @@ class Alignment:
         repeated: The seconds that were taken out, because an earlier recording has them.
     """
 
-    def __init__(self, reading: Reading, preparation: Preparation) -> None:
+    def __init__(
+        self, reading: Reading, preparation: Preparation, forgiven: ProblemList | None
+    ) -> None:
         self._reading, self._preparation, self.rate = reading, preparation, preparation.rate
         problems = ProblemList()
         for sensor, terms in reading.sensors.items():
             with problems.collecting():
-                _require_sound_clock(sensor, terms, preparation)
+                _require_sound_clock(sensor, terms, preparation, forgiven)
         problems.raise_any()
         self.terms = {
             sensor: [replace(term, unit=term.unit or stated_unit(terms)) for term in terms]
@@ -212,15 +214,19 @@ def require_sufficient(
         )
 
 
-def _require_sound_clock(sensor: SensorName, terms: list[Term], preparation: Preparation) -> None:
+def _require_sound_clock(
+    sensor: SensorName, terms: list[Term], preparation: Preparation, forgiven: ProblemList | None
+) -> None:
     for term in terms:
         file = term.source.file
         if term.stream.doubles_back(allow_copies=not preparation.segment):
-            raise InputError(
+            jump = InputError(
                 f"{file}: its clock jumps back and covers the same time again. Save each trial as "
                 "a file of its own. If daylight saving ended, name the zone with --timezone "
                 "(in a study, --set data.timezone=Europe/London)."
             )
+            # Outside segments, values tell a mere copy from a restart.
+            fault(jump, None if preparation.segment else forgiven)
         require_rate(sensor, term)
         lowest = preparation.lowest_rate(sensor)
         require_sufficient(file, sensor, term.stream.rate, preparation.rate, lowest)

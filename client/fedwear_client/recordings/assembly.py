@@ -14,7 +14,7 @@ from fedwear_client.recordings.grouping import Recording
 from fedwear_client.recordings.index import SignalIndex, SignalWriter
 from fedwear_client.recordings.labels import read_labels
 from fedwear_client.recordings.overlap import Recorded, keep_new_time
-from fedwear_client.recordings.placing import Intervals, Matching
+from fedwear_client.recordings.placing import Matching
 from fedwear_client.recordings.problems import ProblemList
 from fedwear_client.recordings.reading import ZERO_ROWS, Reading, read_recording
 from fedwear_client.recordings.subjects import Subject
@@ -31,8 +31,8 @@ def assemble(subject: Subject, preparation: Preparation, out: IO[bytes]) -> Sign
 class Assembler:
     """Remembers from one recording to the next each device's units, and the time already covered.
 
-    Under `Preparation.segment`, no value or label may decide whether a device answers. What only
-    they can show to be wrong is then not raised, but left in `Facts.problems`, on the device.
+    If the preparation is `forgiving`, no value or label may decide whether a device answers. What
+    only they show to be wrong is then not raised, but left in `Facts.problems`, on the device.
 
     Args:
         thorough: Whether to go on past every fault, and leave them all in `Facts.problems`.
@@ -64,21 +64,26 @@ class Assembler:
     def _write(self, recordings: Sequence[Recording], writer: SignalWriter) -> Facts:
         self._faults, self._doubts = ProblemList(), ProblemList()
         self._dropped, facts = Counter[str](), list[RecordingFacts]()
-        labels, matching = read_labels(self._subject, self._coders, self._faults), Matching((), ())
-        with self._faults.collecting():
-            matching = Matching(labels, self.recordings)
+        forgiving = self._preparation.forgiving
+        labels = read_labels(self._subject, self._coders, self._by_value, forgiving=forgiving)
+        matching = Matching(labels, self.recordings, self._by_value)
         for recording in recordings:
             self._stop_at_a_fault()
             coders = self._coders if recording.labelled else ()
             sensors, options = self._preparation.sensors, self._subject.options
             with (
                 self._faults.collecting(),
-                read_recording(recording, sensors, options, coders, sealed=self._sealed) as reading,
+                read_recording(
+                    recording,
+                    sensors,
+                    options,
+                    coders,
+                    sealed=self._sealed,
+                    forgiven=self._forgiven,
+                ) as reading,
             ):
                 if alignment := self._align(reading):
-                    tables: dict[str, Intervals] = {}
-                    with self._faults.collecting():
-                        tables = matching.intervals(recording, alignment)
+                    tables = matching.intervals(recording, alignment)
                     self._stop_at_a_fault()
                     notes = writer.add(len(facts), alignment, reading.labels, tables)
                     facts.append(alignment.facts(tidy(recording.name), notes))
@@ -101,7 +106,11 @@ class Assembler:
     @property
     def _by_value(self) -> ProblemList:
         """Where the faults go that only values or labels can show."""
-        return self._doubts if self._sealed else self._faults
+        return self._forgiven or self._faults
+
+    @property
+    def _forgiven(self) -> ProblemList | None:
+        return self._doubts if self._preparation.forgiving else None
 
     def _stop_at_a_fault(self) -> None:
         if not self._thorough:
@@ -113,14 +122,17 @@ class Assembler:
             self._dropped["recordings without samples of these sensors"] += 1
             self._dropped[ZERO_ROWS] += reading.dropped[ZERO_ROWS]
             return None
-        alignment, recording = Alignment(reading, self._preparation), reading.recording
+        alignment, recording = (
+            Alignment(reading, self._preparation, self._forgiven),
+            reading.recording,
+        )
         unfit = ProblemList()
         for sensor in reading.sensors:
             if self._sealed:
                 with self._doubts.collecting():
                     self._units.doubt_segments(sensor, reading)
             else:
-                with unfit.collecting():
+                with (self._forgiven or unfit).collecting():
                     alignment.terms[sensor] = self._units.settle(sensor, reading)
         unfit.raise_any()
         dated = is_date(alignment.origin)

@@ -22,7 +22,7 @@ from fedwear_common.signals.sensors import Preparation, channel_count
 from fedwear_common.storage import cache_folder
 
 # Raise this whenever the same files would be prepared or stored differently.
-FORMAT = 7
+FORMAT = 8
 _TRAILER = struct.Struct("<Q32s")
 
 
@@ -38,13 +38,14 @@ def prepare_subject(subject: Subject, preparation: Preparation) -> tuple[Prepare
     folder.mkdir(mode=0o700, exist_ok=True)
     # The name leaves the key out, so that a changed file replaces its stale entry. It leaves out
     # what changes no sample too, so that a survey's entry serves the study that follows.
-    signal = preparation.replace(targets=None, lowest_rates=()).pack()
+    signal = preparation.replace(targets=None, lowest_rates=(), private=False).pack()
     path = folder / _digest(subject.location, subject.name, signal).hex()
     channels = channel_count(preparation.sensors)
     try:
         with path.open("rb") as entry:
             index = _narrowed(_read_index(entry, key, channels), subject, preparation)
-            if _fast_enough(index.facts, preparation):
+            sound = preparation.forgiving or not index.facts.problems
+            if sound and _fast_enough(index.facts, preparation):
                 return index.attach(entry, channels), index.facts
     except (OSError, ValueError, struct.error):
         pass

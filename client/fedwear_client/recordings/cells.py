@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fedwear_client.recordings.files import File
+from fedwear_client.recordings.problems import ProblemList, fault
 from fedwear_common.arrays import Floats
 from fedwear_common.errors import InputError
 
@@ -92,13 +93,17 @@ def tidy(text: str) -> str:
 
 @dataclass(frozen=True)
 class Cells:
-    """An Arrow array, with its place. `row` counts data rows from 1."""
+    """An Arrow array, with its place. `row` counts data rows from 1.
+
+    With a list of `forgiven` faults, a cell that cannot be read is noted there and is missing.
+    """
 
     array: Any
     file: File
     column: str
     row: int = 1
     decimal_commas: bool = False
+    forgiven: ProblemList | None = None
 
     def __len__(self) -> int:
         return len(self.array)
@@ -116,7 +121,8 @@ class Cells:
                 array = pc.replace_substring(array, ",", ".")
             valid = pc.match_substring_regex(array, f"^{_NUMBER}$", ignore_case=True)
             if (wrong := pc.index(valid, False).as_py()) >= 0:
-                self.refuse(wrong, "is not a number. Correct it or leave it empty")
+                self.fault(wrong, "is not a number. Correct it or leave it empty")
+                array = pc.if_else(valid, array, None)
         return _floats(array)
 
     def instants(self, day_first: bool | None = None) -> Floats:
@@ -169,9 +175,16 @@ class Cells:
         return blanked, coded.indices.to_numpy().astype(np.intp)
 
     def refuse(self, index: int, cause: str) -> NoReturn:
+        raise self._error(index, cause)
+
+    def fault(self, index: int, cause: str) -> None:
+        """Refuses a cell, unless faults are forgiven."""
+        fault(self._error(index, cause), self.forgiven)
+
+    def _error(self, index: int, cause: str) -> InputError:
         value = str(self.array[index].as_py())[:40]
         place = f"data row {self.row + index}, column {self.column!r}"
-        raise InputError(f"{self.file}: {value!r} in {place} {cause}.")
+        return InputError(f"{self.file}: {value!r} in {place} {cause}.")
 
     def _strings(self) -> Any:
         try:
@@ -197,9 +210,14 @@ class Cells:
         if (cast := _cast(_respelled(text, rules, sparing=True), zoned)) is None:
             respelled = _respelled(text, rules, sparing=False)
             if (cast := _cast(respelled, zoned)) is None:
-                rows = range(len(text))
-                wrong = next(i for i in rows if _cast(respelled[i : i + 1], zoned) is None)
-                self.refuse(wrong, "is no unambiguous time. Write it as 2024-01-31 09:30:00.250")
+                valid = np.zeros(len(text), bool)
+                for row in range(len(text)):
+                    valid[row] = _cast(respelled[row : row + 1], zoned) is not None
+                    if not valid[row]:
+                        self.fault(
+                            row, "is no unambiguous time. Write it as 2024-01-31 09:30:00.250"
+                        )
+                cast = pc.if_else(valid, respelled, None).cast(zoned)
         times = _microseconds(cast)
         if (
             worded
@@ -216,11 +234,17 @@ Block = dict[int, Cells]
 
 
 def block_of(
-    arrays: dict[int, Any], file: File, names: TextRow, row: int, *, decimal_commas: bool = False
+    arrays: dict[int, Any],
+    file: File,
+    names: TextRow,
+    row: int,
+    *,
+    decimal_commas: bool = False,
+    forgiven: ProblemList | None = None,
 ) -> Block:
     named = dict(enumerate(names))
     return {
-        i: Cells(array, file, named.get(i) or str(i + 1), row, decimal_commas)
+        i: Cells(array, file, named.get(i) or str(i + 1), row, decimal_commas, forgiven)
         for i, array in arrays.items()
     }
 

@@ -14,7 +14,7 @@ from fedwear_client.recordings.columns import unit_of, without_unit
 from fedwear_client.recordings.files import File
 from fedwear_client.recordings.grouping import Recording
 from fedwear_client.recordings.people import PERSON_COLUMN, match_key
-from fedwear_client.recordings.problems import ProblemList
+from fedwear_client.recordings.problems import ProblemList, fault
 from fedwear_client.recordings.reading import LARGEST_VALUE
 from fedwear_client.recordings.subjects import Subject
 from fedwear_client.recordings.table import open_table
@@ -102,26 +102,32 @@ class Label:
 
 
 def read_labels(
-    subject: Subject, coders: Sequence[LabelCoder], problems: ProblemList
+    subject: Subject, coders: Sequence[LabelCoder], problems: ProblemList, *, forgiving: bool
 ) -> list[Label]:
     """Reads the tables of the targets that have `coders`, and notes each one's fault.
 
     Other subjects' rows are not interpreted, so a fault in one of them does no harm here.
+    If it is `forgiving`, a bad row costs no other.
     """
     labels: list[Label] = []
     by_name = {plain(coder.name): coder for coder in coders}
     for file in subject.label_tables:
         if coder := by_name.get(plain(target_of_table(file) or "")):
             with problems.collecting():
-                labels += _own_labels(subject, file, coder, MAX_LABELS - len(labels))
+                labels += _own_labels(
+                    subject, file, coder, MAX_LABELS - len(labels), problems if forgiving else None
+                )
     return labels
 
 
-def _own_labels(subject: Subject, file: File, coder: LabelCoder, most: int) -> list[Label]:
-    if not subject.names and len(named_subjects(file)) > 1:
-        raise InputError(f"{file}: it labels several people. Keep only the owner's rows.")
+def _own_labels(
+    subject: Subject, file: File, coder: LabelCoder, most: int, forgiven: ProblemList | None
+) -> list[Label]:
+    if not subject.names and len(named_subjects(file, forgiven)) > 1:
+        several = InputError(f"{file}: it labels several people. Keep only the owner's rows.")
+        fault(several, forgiven)
     labels: list[Label] = []
-    for block in _blocks(file):
+    for block in _blocks(file, forgiven):
         own = np.ones(len(block["value"]), bool)
         if "subject" in block and subject.names:
             names, codes = block["subject"].names()
@@ -130,17 +136,18 @@ def _own_labels(subject: Subject, file: File, coder: LabelCoder, most: int) -> l
         elif subject.names and file not in subject.files:
             raise InputError(f"{file}: it has no 'subject' column. Add one.")
         if len(labels) + np.count_nonzero(own) > most:
-            raise InputError(
+            many = InputError(
                 f"{file}: it has over {MAX_LABELS:,} rows for one subject. Join them into "
                 "intervals, or label each sample in a column of its recording."
             )
+            fault(many, forgiven)
         if own.any():
             labels += _labels(file, block, own, coder)
     return labels
 
 
-def named_subjects(file: File) -> set[str]:
-    blocks = (block["subject"] for block in _blocks(file) if "subject" in block)
+def named_subjects(file: File, forgiven: ProblemList | None = None) -> set[str]:
+    blocks = (block["subject"] for block in _blocks(file, forgiven) if "subject" in block)
     return {name for cells in blocks for name in cells.names()[0]} - {""}
 
 
@@ -152,7 +159,7 @@ def _role(name: str) -> str | None:
     return "value" if plain(name) in ("score", "label", "labels", "class", "value") else None
 
 
-def _blocks(file: File) -> Iterator[dict[str, Cells]]:
+def _blocks(file: File, forgiven: ProblemList | None) -> Iterator[dict[str, Cells]]:
     kind = target_of_table(file) or ""
     table = open_table(file, lambda name: _role(name) or label_column([name], kind) is not None)
     roles = {role: i for i, name in reversed([*enumerate(table.names)]) if (role := _role(name))}
@@ -174,7 +181,7 @@ def _blocks(file: File) -> Iterator[dict[str, Cells]]:
     if unknown and not roles.keys() & {"start", "recording"}:
         refuse(f"no 'start' or 'recording' column, and {unknown[0][:40]!r} is not understood")
     used = {role: roles[role] for role in _ROLES if role in roles} | {"value": value}
-    for block in table.blocks((), used.values()):
+    for block in table.blocks((), used.values(), forgiven=forgiven):
         yield {role: block[index] for role, index in used.items()}
 
 
@@ -192,7 +199,10 @@ def _labels(
     for row in np.flatnonzero(rows).tolist():
         start, end = starts.get(row, _ALWAYS[0]), ends.get(row, _ALWAYS[1])
         if (end.unit, end.zoned) == (start.unit, start.zoned) and end.number < start.number:
-            block["end"].refuse(row, "lies before its start. Correct it")
+            block["end"].fault(row, "lies before its start. Correct it")
+            continue
+        if np.isnan([start.number, end.number]).any():
+            continue
         recording = texts["recording"][row] if "recording" in block else ""
         yield Label(file, cells.row + row, coder.name, float(values[row]), recording, start, end)
 
@@ -204,7 +214,8 @@ def _moments(cells: Cells, rows: NDArray[np.bool_]) -> dict[int, Moment]:
     if (rows & ~numeric).any():
         numbers = np.where(numeric, numbers, cells.only(rows & ~numeric).instants())
     for row in np.flatnonzero(rows & ~np.isfinite(numbers)).tolist():
-        cells.refuse(row, "is no time. Give both a start and an end")
+        cells.fault(row, "is no time. Give both a start and an end")
+    numbers = np.where(np.isfinite(numbers), numbers, np.nan)
     zoned = cells.zoned()
     suffix = re.fullmatch(f"{_ROLES['start']}|{_ROLES['end']}", plain(cells.column))
     stated = unit_of("time", suffix[1] or suffix[2]) if suffix else None

@@ -12,6 +12,7 @@ import pyarrow.parquet
 
 from fedwear_client.recordings.cells import Block, TextRow, block_of
 from fedwear_client.recordings.files import File
+from fedwear_client.recordings.problems import ProblemList
 from fedwear_common.errors import InputError
 from fedwear_common.stored import cause
 
@@ -43,6 +44,7 @@ class Parquet:
         *,
         glance: bool = False,
         only: Mapping[int, int] | None = None,
+        forgiven: ProblemList | None = None,
     ) -> Iterator[Block]:
         wanted, row = {*numeric, *text}, 1
         with _opened(self.file) as parquet:
@@ -53,7 +55,7 @@ class Parquet:
             for number, batch in islice(batches, (2 if only else 1) if glance else None):
                 row = only[number] if only else row
                 arrays = {i: self._spelled_out(batch, self.stored_names[i]) for i in wanted}
-                yield block_of(arrays, self.file, self.names, row)
+                yield block_of(arrays, self.file, self.names, row, forgiven=forgiven)
                 row += len(batch)
 
     def _spelled_out(self, batch: Any, name: str) -> Any:

@@ -11,6 +11,7 @@ from fedwear_client.recordings.clock import SECOND, is_date
 from fedwear_client.recordings.files import File
 from fedwear_client.recordings.grouping import Recording
 from fedwear_client.recordings.labels import Label
+from fedwear_client.recordings.problems import ProblemList
 from fedwear_client.recordings.zones import HOUR
 from fedwear_common.arrays import Floats
 from fedwear_common.errors import InputError
@@ -36,20 +37,29 @@ class Intervals:
 
 
 class Matching:
-    """Hands each recording its labels, and notices those that fit none, two, or another zone."""
+    """Hands each recording its labels, and notices those that fit none, two, or another zone.
 
-    def __init__(self, labels: Sequence[Label], recordings: Sequence[Recording]) -> None:
-        self._labels = labels
+    A row's fault goes to `problems`, and changes no label outside that row's own time.
+    """
+
+    def __init__(
+        self, labels: Sequence[Label], recordings: Sequence[Recording], problems: ProblemList
+    ) -> None:
+        self._labels, self._problems = labels, problems
         self.used: dict[int, list[tuple[float, float]]] = {}
         # For a table whose zone is not known beside its recordings': the time that its labels
         # cover as they stand, then under each of the shifts.
         self._fits: dict[File, Floats] = {}
-        for label in labels:
+        # One row speaks for all that name the same recording.
+        for label in {(row.file, row.recording): row for row in reversed(labels)}.values():
             if label.recording and not any(map(label.applies_to, recordings)):
                 names = [recording.name for recording in recordings if recording.labelled]
-                raise InputError(
-                    f"{label.file}: data row {label.row} names the recording {label.recording!r}, "
-                    f"which this subject does not have. Use a name such as {names[:3]}."
+                problems.add(
+                    InputError(
+                        f"{label.file}: data row {label.row} names the recording "
+                        f"{label.recording!r}, which this subject does not have. "
+                        f"Use a name such as {names[:3]}."
+                    )
                 )
 
     @property
@@ -74,15 +84,18 @@ class Matching:
             if label.is_timed and not label.recording and not (dated and label.start.is_date):
                 low, high = np.clip([start, end], origin, alignment.end) - origin * dated
                 if any(low < b and a < high for a, b in taken):
-                    raise InputError(
-                        f"{label.file}: the times in data row {label.row} fit several recordings, "
-                        "whose clocks each start anew. Add a 'recording' column."
+                    self._problems.add(
+                        InputError(
+                            f"{label.file}: the times in data row {label.row} fit several "
+                            "recordings, whose clocks each start anew. Add a 'recording' column."
+                        )
                     )
+                    continue
                 taken.append((low, high))
             own.setdefault(label.target, []).append((start, end, label))
         for file, spans in unzoned.items():
             self._fits[file] = self._fits.get(file, 0) + _covered(np.array(spans), alignment)
-        return {target: _disjoint(placed) for target, placed in own.items()}
+        return {target: _disjoint(placed, self._problems) for target, placed in own.items()}
 
     def require_a_match(self) -> None:
         """Refuses a table that fits nothing, or that another time zone would fit as well."""
@@ -113,15 +126,28 @@ def _covered(spans: Floats, alignment: Alignment) -> Floats:
     return np.array([np.diff(np.interp(spans + s, edges, so_far)).sum() for s in (0, *_SHIFTS)])
 
 
-def _disjoint(placed: Sequence[Placed]) -> Intervals:
-    """Labels of one target for one recording. They may overlap only where they agree."""
-    spans = sorted(placed, key=lambda span: span[:2])
-    ends = np.maximum.accumulate([end for _, end, _ in spans])
-    for end, ((_, _, earlier), (start, _, later)) in zip(ends, pairwise(spans), strict=False):
-        if start < end and earlier.value != later.value:
-            raise InputError(
-                f"{later.file}: data rows {earlier.row} and {later.row} give the same time "
-                "different labels. Correct one of them."
-            )
-    starts = np.array([start for start, _, _ in spans])
-    return Intervals(starts, ends, np.array([label.value for _, _, label in spans]))
+def _disjoint(placed: Sequence[Placed], problems: ProblemList) -> Intervals:
+    """Labels of one target for one recording. A time that they disagree on has none."""
+    edges = sorted(
+        (time, starts, index)
+        for index, (start, end, _) in enumerate(placed)
+        for time, starts in ((start, True), (end, False))
+    )
+    covering: dict[float, dict[int, Label]] = {}
+    found, noted = [(-np.inf, -np.inf, np.nan)], False
+    for (time, starts, index), (until, _, _) in pairwise(edges):
+        label = placed[index][2]
+        if starts:
+            covering.setdefault(label.value, {})[index] = label
+        elif len(own := covering[label.value]) > 1:
+            del own[index]
+        else:
+            del covering[label.value]
+        if time < until and len(covering) == 1:
+            found.append((time, until, next(iter(covering))))
+        elif time < until and covering and not noted:
+            one, other, *_ = (next(iter(rows.values())) for rows in covering.values())
+            said = f"data rows {one.row} and {other.row} give the same time different labels"
+            problems.add(InputError(f"{other.file}: {said}. Correct one of them."))
+            noted = True
+    return Intervals(*np.array(found).T)

@@ -5,6 +5,8 @@ from contextlib import contextmanager
 
 from fedwear_common.errors import InputError
 
+_MOST_LISTED = 10_000
+
 
 class SeveralProblems(InputError):
     """It reads as the first of its `messages`."""
@@ -21,11 +23,16 @@ class ProblemList:
     """The messages of the InputErrors met so far, without repeats."""
 
     def __init__(self) -> None:
-        self.messages: list[str] = []
+        self._seen: dict[str, None] = {}
+
+    @property
+    def messages(self) -> list[str]:
+        return list(self._seen)
 
     def add(self, error: InputError) -> None:
         found = error.messages if isinstance(error, SeveralProblems) else [str(error)]
-        self.messages = list(dict.fromkeys([*self.messages, *found]))
+        if len(self._seen) < _MOST_LISTED:
+            self._seen |= dict.fromkeys(found)
 
     @contextmanager
     def collecting(self) -> Iterator[None]:
@@ -38,3 +45,10 @@ class ProblemList:
     def raise_any(self) -> None:
         if self.messages:
             raise SeveralProblems(self.messages)
+
+
+def fault(error: InputError, forgiven: ProblemList | None) -> None:
+    """Raises the error, unless there is a list of `forgiven` ones to note it in."""
+    if forgiven is None:
+        raise error
+    forgiven.add(error)

@@ -61,6 +61,7 @@ def read_recording(
     *,
     sealed: bool = False,
     glance: bool = False,
+    forgiven: ProblemList | None = None,
 ) -> Iterator[Reading]:
     """Reads the named sensors, and the label columns of the targets that have `coders`.
 
@@ -68,6 +69,7 @@ def read_recording(
         sealed: Whether it will be cut into segments. Rows then keep the times that the file gives
             them, and a missing value stays as NaN, so that times depend on the time column alone.
         glance: Whether to read only the start of each file.
+        forgiven: Where to note a bad cell or row, which is then missing. None refuses them.
     """
     reading, problems = Reading(recording), ProblemList()
     sources = _choose_sources(reading, sensors, options, problems)
@@ -84,7 +86,7 @@ def read_recording(
         for source in {id(source): source for source in sources.values()}.values():
             own = [quantity for quantity in sources if sources[quantity] is source]
             unread = [coder for coder in coders if coder.name not in reading.labels]
-            query = Query(own, unread, glance, reading.dropped)
+            query = Query(own, unread, glance, reading.dropped, forgiven)
             with problems.collecting():
                 terms |= _Loader(source, query, options, stack, sealed).load(reading)
         problems.raise_any()

@@ -83,7 +83,9 @@ class Sheet:
             (numeric if self.clock.numeric else text).add(self.time)
         clock = replace(self.clock, unit=self.clock.unit or options.unit("time"))
         rows = 0
-        for block in table.blocks(numeric - text, text, glance=query.glance, only=chosen.blocks):
+        for block in table.blocks(
+            numeric - text, text, glance=query.glance, only=chosen.blocks, forgiven=query.forgiven
+        ):
             own: NDArray[np.bool_] | slice = slice(None)
             count = len(next(iter(block.values())))
             if (mask := chosen.rows(block, query.dropped)) is not None:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from fedwear_client.recordings.cells import TextRow
 from fedwear_client.recordings.columns import Quantity, recognise
 from fedwear_client.recordings.files import File
+from fedwear_client.recordings.problems import ProblemList
 from fedwear_client.recordings.table import FileTable, open_table
 from fedwear_client.recordings.targets import LabelCoder
 from fedwear_client.recordings.zones import Timebase
@@ -42,13 +43,15 @@ class SampleBlock:
 class Query:
     """What to read of a file. A format may give more, and counts in `dropped` what it leaves out.
 
-    With `glance`, the first few seconds are enough.
+    With `glance`, the first few seconds are enough. With a list of `forgiven` faults, no value or
+    label may raise: it is noted there, and is missing.
     """
 
     quantities: Collection[Quantity]
     coders: Sequence[LabelCoder] = ()
     glance: bool = False
     dropped: Counter[str] = field(default_factory=Counter)
+    forgiven: ProblemList | None = None
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from fedwear_client.recordings.cells import MISSING, Block, Cells, TextRow, bloc
 from fedwear_client.recordings.columns import recognise, unit_of, without_unit
 from fedwear_client.recordings.files import File
 from fedwear_client.recordings.parquet import Parquet
+from fedwear_client.recordings.problems import ProblemList, fault
 from fedwear_common.errors import InputError
 
 MAX_LINE_BYTES = 1 << 16
@@ -51,12 +52,14 @@ class FileTable(Protocol):
         *,
         glance: bool = False,
         only: Mapping[int, int] | None = None,
+        forgiven: ProblemList | None = None,
     ) -> Iterator[Block]:
         """Yields the given columns alone.
 
         Args:
             glance: Whether the first few rows are enough.
             only: The numbers of the blocks to read, each with the number of its first row.
+            forgiven: Where to note a bad row or cell, which is then missing. None refuses them.
         """
 
 
@@ -127,6 +130,7 @@ class DelimitedText:
         *,
         glance: bool = False,
         only: Mapping[int, int] | None = None,
+        forgiven: ProblemList | None = None,
     ) -> Iterator[Block]:
         wanted = sorted({*numeric, *text})
         width = max(len(self.head[0]) if self.head else 0, wanted[-1] + 1)
@@ -163,22 +167,30 @@ class DelimitedText:
             firsts = iter(sorted((only or {}).values()))
             for block, tidy in _ahead(parse, islice(data, 2 if only else 1) if glance else data):
                 row = next(firsts, row)
-                arrays = tidy or self._parse_untidy(block, wanted, max(width, len(self.names)), row)
+                arrays = tidy or self._parse_untidy(
+                    block, wanted, max(width, len(self.names)), row, forgiven
+                )
                 columns = dict(zip(wanted, arrays, strict=True))
-                yield block_of(columns, self.file, self.names, row, decimal_commas=commas)
+                yield block_of(
+                    columns, self.file, self.names, row, decimal_commas=commas, forgiven=forgiven
+                )
                 row += len(arrays[0])
 
-    def _parse_untidy(self, block: bytes, wanted: list[int], width: int, row: int) -> list[Any]:
+    def _parse_untidy(
+        self, block: bytes, wanted: list[int], width: int, row: int, forgiven: ProblemList | None
+    ) -> list[Any]:
         """The slow way, for a block with ragged rows, repeated headers or text among numbers."""
         lines = io.StringIO(_decode(self.file, block), newline="")
         kept: list[list[str]] = []
         try:
             for cells in csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True):
                 if any(map(str.strip, cells[width:])):
-                    raise InputError(
+                    error = InputError(
                         f"{self.file}: data row {row + len(kept)} has {len(cells)} fields, not "
                         f"{width}. Correct it; decimal commas need semicolons between the fields."
                     )
+                    fault(error, forgiven)
+                    cells = [""] * max(width, 2)
                 remark = len(cells) < 2 and re.fullmatch(r"\s*|(# |```).*", "".join(cells))
                 if not remark and tuple(map(str.strip, cells)) != self.names:
                     kept.append([cells[i] if i < len(cells) else "" for i in wanted])

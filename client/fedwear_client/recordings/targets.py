@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -38,7 +38,7 @@ class LabelCoder:
         if self.kind == "classification":
             return self._indices(cells)
         try:
-            return cells.numbers()
+            return (cells if self.kind else replace(cells, forgiven=None)).numbers()
         except InputError:
             if self.kind:
                 raise
@@ -48,7 +48,7 @@ class LabelCoder:
     def _indices(self, cells: Cells) -> Floats:
         (names, rows), classes = cells.names(), self.classes
         indices = [classes.setdefault(name, len(classes)) if name else np.nan for name in names]
-        if len(classes) > MOST_LABELS:
+        if len(classes) > MOST_LABELS and cells.forgiven is None:
             raise InputError(
                 f"{cells.file}: its column {cells.column!r} has over {MOST_LABELS:,} different "
                 f"labels. If they are numbers, set targets.{self.name}.kind=regression."

@@ -251,6 +251,8 @@ class Preparation(Record):
             columns of the preset targets.
         lowest_rates: The rate in Hz below which each sensor's files are refused. For a sensor that
             is not listed, it is half of `rate` or the sensor's sufficient rate, whichever is lower.
+        private: Whether it is for a study under DP, in which a refusal would be a release. A bad
+            value or label is then missing for its own time alone. `segment` implies this.
     """
 
     sensors: tuple[SensorName, ...]
@@ -258,6 +260,12 @@ class Preparation(Record):
     segment: PositiveInt | None = None
     targets: tuple[tuple[str, Kind | None], ...] | None = None
     lowest_rates: tuple[tuple[SensorName, float], ...] = ()
+    private: bool = False
+
+    @property
+    def forgiving(self) -> bool:
+        """Whether no recorded value and no label may make it fail."""
+        return self.private or self.segment is not None
 
     def lowest_rate(self, sensor: SensorName) -> float:
         usual = min(self.rate / 2, SENSORS[sensor].sufficient_rate)

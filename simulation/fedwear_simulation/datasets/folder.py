@@ -54,6 +54,8 @@ class Folder:
     def load(self, subject: str, preparation: Preparation) -> Prepared:
         prepared, facts = prepare_subject(self._subject(subject), preparation)
         # A device keeps these to itself. A simulation holds all the data, and stops before it runs.
+        if facts.problems and not preparation.segment:
+            return prepare_subject(self._subject(subject), preparation.replace(private=False))[0]
         if facts.problems:
             raise InputError(facts.problems[0])
         return prepared
