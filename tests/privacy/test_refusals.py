@@ -1,10 +1,12 @@
 """A device refuses from public facts alone, before it reads or pays anything."""
 
 from dataclasses import replace
+from uuid import uuid4
 
 import numpy as np
 import pytest
 
+from fedwear.owner_data import OwnerData
 from fedwear_client.core.policy import Policy
 from fedwear_common.errors import InputError, Refusal
 from fedwear_common.protocol import instruction as instruction_module
@@ -141,19 +143,30 @@ def test_a_real_device_with_nothing_to_give_declines_and_is_not_charged(tmp_path
     assert device.ledger.events() == ()
 
 
-@pytest.mark.parametrize("unit", ["subject", "segment"])
-def test_labels_that_cannot_be_read_change_neither_the_answer_nor_the_work(tmp_path, unit):
-    def load(preparation):
-        if preparation.targets:
-            raise InputError("activity_labels.csv: it is not a table.")
-        return replace(recorded(alike(4))(preparation), labels={})
+def from_files(folder, monkeypatch, labels="0,20,sit", scale=1):
+    """A real device with 20 s of recording, and these rows of labels."""
+    monkeypatch.setenv("FEDWEAR_CACHE", str(folder / "cache"))
+    (own := folder / uuid4().hex).mkdir()
+    rows = np.c_[np.arange(1001) / 50, scale * alike(21).reshape(-1, 3)[:1001]]
+    header = "time (s),acc_x (g),acc_y (g),acc_z (g)"
+    np.savetxt(own / "day.csv", rows, "%.4f", ",", header=header, comments="")
+    (own / "activity_labels.csv").write_text(f"start,end,activity\n{labels}\n")
+    return rig.device(folder, OwnerData.open(str(own), "a").load, deployed=True)
 
-    devices = [rig.device(tmp_path, each, deployed=True) for each in (load, None)]
-    for device in devices:
-        units = [blocks[0] for blocks in device.backend.compute(asking(unit=unit))]
-        assert sum(map(len, units)) == (4 if unit == "segment" else 1)
-    broken, sound = (rig.answer(device, asking(unit=unit)) for device in devices)
-    assert broken.replace(total=b"") == sound.replace(total=b"") and broken.total
+
+@pytest.mark.parametrize("unit", ["subject", "segment"])
+@pytest.mark.parametrize("fault", [{"labels": "0,20,sit\n3,never,run"}, {"scale": 0.05}])
+def test_a_bad_label_or_value_is_neither_refused_nor_skipped(tmp_path, monkeypatch, unit, fault):
+    device, instruction = from_files(tmp_path, monkeypatch, **fault), asking(unit=unit)
+    device.check(instruction)
+    assert rig.answer(device, instruction).total
+    assert device.backend.context(instruction).examples("activity").labelled.sum() == 20
+
+
+def test_a_label_that_contradicts_another_changes_only_its_own_segment(tmp_path, monkeypatch):
+    device = from_files(tmp_path, monkeypatch, "0,20,sit\n3,4,run")
+    labelled = device.backend.context(asking(unit="segment")).examples("activity").labelled
+    assert np.flatnonzero(~labelled).tolist() == [3]
 
 
 def test_a_device_can_say_which_sensors_it_has(tmp_path):

@@ -109,8 +109,7 @@ class Device:
 
     def coverage(self, instruction: Instruction) -> SensorCoverage:
         """Returns what is public about the recordings that this instruction would use."""
-        segments = instruction.noise is not None and instruction.noise.unit == "segment"
-        preparation = instruction.spec.contract.preparation(segments=segments)
+        preparation = instruction.preparation
         if preparation not in self._coverages:
             self._coverages.clear()
             self._coverages[preparation] = SensorCoverage.read(self.backend.load, preparation)

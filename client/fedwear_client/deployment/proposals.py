@@ -55,10 +55,9 @@ def _prepare(device: Device, instruction: Instruction) -> None:
 
     Only the owner hears of those or of a failure, since the labels are private.
     """
-    segments = instruction.noise is not None and instruction.noise.unit == "segment"
     contract = instruction.spec.contract
     try:
-        labels = device.backend.load(contract.preparation(segments=segments)).labels
+        labels = device.backend.load(instruction.preparation).labels
     except Exception:
         log.exception("The labels cannot be read.")
         return

@@ -19,6 +19,7 @@ from fedwear_common.protocol.secure_aggregation.sealing import (
 from fedwear_common.protocol.tasks import Gradient, Task, Train
 from fedwear_common.record import Record
 from fedwear_common.settings.schema import Fraction
+from fedwear_common.signals.sensors import Preparation
 
 Disclosure = Literal["masked", "summed", "individual"]
 
@@ -105,6 +106,13 @@ class Instruction(Record):
         return Mechanism(
             self.dimension, size, self.noise, coupled, self.minimum, bool(self.helper), known
         )
+
+    @property
+    def preparation(self) -> Preparation:
+        """How a device reads its files for it. Under noise, no value or label makes that fail."""
+        segments = self.noise is not None and self.noise.unit == "segment"
+        usual = self.spec.contract.preparation(segments=segments)
+        return usual.replace(private=self.noise is not None)
 
     @property
     def segment_seconds(self) -> float:

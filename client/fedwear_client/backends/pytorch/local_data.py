@@ -2,7 +2,6 @@
 
 import hashlib
 import hmac
-import logging
 from functools import partial
 
 import numpy as np
@@ -13,13 +12,8 @@ from fedwear_client.backends.pytorch.spill import Spill
 from fedwear_client.core.backend import Load
 from fedwear_client.recordings.prepared import Prepared
 from fedwear_client.recordings.windows import Indices, Windows
-from fedwear_common.errors import InputError
 from fedwear_common.privacy.randomness import RandomStream
 from fedwear_common.protocol.instruction import Instruction
-from fedwear_common.settings.schema import Unit
-from fedwear_common.signals.sensors import Preparation
-
-log = logging.getLogger(__name__)
 
 
 def seeded(subject: str, *numbers: int) -> np.random.Generator:
@@ -60,7 +54,7 @@ class LocalData:
         unit = instruction.noise.unit if instruction.noise else None
         if self._prepared is None or self._study != (contract, unit):
             self._prepared, self._caches, self._examples = None, {}, {}
-            self._prepared = self._read(contract.preparation(segments=unit == "segment"), unit)
+            self._prepared = self._load(instruction.preparation)
             self._study = contract, unit
         keeping = labelling.fraction if unit else (labelling, instruction.seed)
         if self._labelling != keeping:
@@ -79,17 +73,3 @@ class LocalData:
                 keep = partial(_draw, self._subject, instruction.seed, labelling.fraction, anchor)
             self._examples[name] = Examples(self._caches[framing], target, keep)
         return self._examples[name]
-
-    def _read(self, preparation: Preparation, unit: Unit | None) -> Prepared:
-        """Under DP, labels that cannot be read count as none.
-
-        The server names the targets and their kinds. A device that gave up at once would show by
-        its speed that it has a column of that name.
-        """
-        try:
-            return self._load(preparation)
-        except InputError:
-            if unit is None:
-                raise
-            log.exception("%s goes on without labels", self._subject)
-            return self._load(preparation.replace(targets=()))
