@@ -133,7 +133,7 @@ class Site(Processes):
     def _node(self, name, once):
         folder = DeviceFolder(self.root / name)
         data = OwnerData.open(folder.consent().data, name)
-        return node._Node(folder, data.load, True, once)
+        return node._Node(folder, data.load, data.synthetic, once)
 
     def host(self, *names):
         """Keeps devices connected from this process, which has paid for the imports."""

@@ -24,6 +24,7 @@ from fedwear import simulate
 from fedwear_client.core.ledger import Ledger
 from fedwear_common.flower.envelope import unwrap, wrap
 from fedwear_common.flower.internals import LARGEST_MESSAGE, Rejected, SuperNode, Unreachable
+from fedwear_common.learning.model_file import load_model
 from fedwear_common.protocol.greeting import VERSION
 from fedwear_server.flower.link import Post
 from fedwear_server.study.checkpoint import Checkpoint
@@ -59,7 +60,7 @@ def test_a_private_study_pools_the_scores_that_stay_on_devices(site):
     said = succeed(*study)
     assert "Training on 3 of 7 devices" in said and "7 of 7 devices have the model" in said
     metrics, privacy = site.json("dp", "metrics"), site.json("dp", "privacy")
-    assert metrics["synthetic"]
+    assert metrics["synthetic"] and not load_model(site.root / "dp")[1].partly_real
     assert metrics["tasks"]["activity"]["per_subject"].keys() == {"4"}
     assert privacy["stages"].keys() == {"linear"}
     pooled = metrics["pooled"]["activity"]
@@ -249,6 +250,7 @@ def test_a_newcomer_joins_by_link_leaks_no_detail_and_can_be_revoked(site, tmp_p
     recording.write_text(intact)
     succeed(*study)
     assert site.json("marked", "privacy")["subjects"].keys() == {"1", "2", "8"}
+    assert load_model(site.root / "marked")[1].partly_real
     succeed("server", "revoke", site.server.path, "8")
     until(lambda: "It is not enrolled, or was revoked" in caplog.text)
     assert fedwear("server", "enrol", site.server.path, site.root / "8/card.json").status == 2

@@ -6,10 +6,13 @@ from pathlib import Path
 
 import pytest
 
+from fedwear_client.core.ledger import Ledger
 from fedwear_common.errors import InputError
 from fedwear_common.learning.model_file import load_model
 from fedwear_common.privacy.declarations import Declaration
+from fedwear_server.aggregation.federation import Federation
 from fedwear_server.privacy.lineage import read_provenance
+from fedwear_server.privacy.participants import Participants
 from fedwear_server.results.run_folder import Config
 from stored.make import STORED, fedwear, simulate
 
@@ -78,6 +81,28 @@ def test_a_new_name_does_not_make_a_person_unseen(root, run, record, tmp_path):
     data = record(tmp_path / "data", {"w": 20, "x": 21, "y": 22, "z": 3})
     with pytest.raises(InputError, match="'z' has the recordings of its subject 'person-cy'"):
         run(tmp_path / "out", data, start(root / "A") | {"data.test_subjects": "z"})
+
+
+def test_a_synthetic_run_from_a_real_model_says_that_real_people_took_part(root, run, tmp_path):
+    later = start(root / "A", public=True) | {"data.classes": "sitting,walking"}
+    results = run(tmp_path, "synthetic:3", later, private=True)
+    provenance = load_model(tmp_path)[1]
+    assert results.config.origin.partly_real and provenance.synthetic and provenance.partly_real
+
+
+def test_the_charge_for_a_pooled_score_is_inherited(run, record, tmp_path, monkeypatch):
+    data, tested = record(tmp_path / "data", dict(zip("abcxyz", range(6)))), "x,y,z"  # noqa: B905
+    with monkeypatch.context() as patch:
+        patch.setattr(Federation, "sharing", lambda *_: ())
+        patch.setattr(Federation, "pooling", lambda _, subjects: tuple(subjects))
+        patch.setattr(Ledger, "charge", lambda *_: None)  # A simulated test subject has no ledger.
+        first = run(tmp_path / "A", data, ENCODER | {"data.test_subjects": tested}, private=True)
+    paid = first.privacy.subjects["x"].events
+    later = start(first.folder) | {"privacy.epsilon": 8, "data.test_subjects": "y,z"}
+    spends = run(tmp_path / "B", data, later, private=True).privacy.subjects
+    assert spends["y"].events == paid and spends["x"].events[: len(paid)] == paid
+    assert len(spends["x"].events) > len(paid)
+    assert Participants.read(tmp_path / "B").trainers == set("abcx")
 
 
 def test_no_run_starts_from_a_model_whose_participants_are_lost(root, run, tmp_path):

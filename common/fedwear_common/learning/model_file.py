@@ -38,7 +38,8 @@ class Provenance(Record):
     """What shaped a model, and what that cost in privacy.
 
     Attributes:
-        synthetic: The data was generated.
+        synthetic: Some or all of its run's data was generated.
+        partly_real: Although it is `synthetic`, real people shaped it too, or an ancestor of it.
         private: Everything that was released to train it had differential privacy.
         subjects: Each participant's events, by name. It is never written to a model file, and
             only a file of format 1 has it.
@@ -49,6 +50,7 @@ class Provenance(Record):
     """
 
     synthetic: bool
+    partly_real: bool = False
     private: bool
     subjects: dict[str, tuple[Event, ...]] = {}
     spends: tuple[GroupSpend, ...] = ()

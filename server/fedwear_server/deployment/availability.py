@@ -25,7 +25,8 @@ class Availability:
     Attributes:
         greetings: Each device's last answer to the study's proposal.
         late: The devices that have joined since the run began. They train.
-        real: Set once the run is recorded as real, after which synthetic data may not enter it.
+        synthetic: Set once the run is recorded as wholly synthetic or wholly real, after which the
+            other kind of data may not enter it.
     """
 
     def __init__(self, fleet: Fleet, proposer: Proposer) -> None:
@@ -33,7 +34,7 @@ class Availability:
         self._greeted: dict[str, str] = {}
         self.greetings: dict[str, Greeting] = {}
         self.late: tuple[str, ...] = ()
-        self.real = False
+        self.synthetic: bool | None = None
         self._strikes: Counter[str] = Counter()
         self._rests: Counter[str] = Counter()
 
@@ -98,8 +99,12 @@ class Availability:
             return MEANINGS[code]
         if name not in self._fleet.sessions:
             return "not connected"
-        if self.real and name in self.greetings and self.greetings[name].synthetic:
-            return "synthetic data in a real study"
+        if name in self.greetings and self.synthetic not in (None, self.greetings[name].synthetic):
+            return (
+                "real data in a synthetic study"
+                if self.synthetic
+                else "synthetic data in a real study"
+            )
         if self._greeted.get(name) != self._fleet.sessions[name] or (rest and self._rests[name]):
             return "slow or failing"
         return None

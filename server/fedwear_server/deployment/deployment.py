@@ -208,7 +208,12 @@ def _assembled(
     source = replace(run.source, training=federation.assemble())
     check_held_out(run, availability)
     origin = run.config.origin
-    synthetic = origin.synthetic or any(g.synthetic for g in availability.greetings.values())
-    availability.real = not synthetic
-    config = run.config.replace(origin=origin.replace(synthetic=synthetic))
+    generated = {name for name, greeting in availability.greetings.items() if greeting.synthetic}
+    synthetic = origin.synthetic or bool(generated)
+    # A device that has not been heard from may be a real person's.
+    others = {*source.subjects, *availability.late} - generated
+    partly_real = origin.partly_real or (synthetic and bool(others))
+    availability.synthetic = None if synthetic and partly_real else synthetic
+    origin = origin.replace(synthetic=synthetic, partly_real=partly_real)
+    config = run.config.replace(origin=origin)
     return replace(run, source=source, config=config)

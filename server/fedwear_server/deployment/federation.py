@@ -55,7 +55,7 @@ class LiveFederation(Federation, ABC):
     def deliver(self, run: Path, subjects: Sequence[str]) -> list[str]:
         """Sends the run's model to these devices, and returns those that are still to get it."""
         self._availability.refresh(insist=True)
-        model, trained = (run / MODEL_FILE).read_bytes(), Participants.read(run).events
+        model, trained = (run / MODEL_FILE).read_bytes(), Participants.read(run).trainers
         wanted = [name for name in subjects if self.can_use_model(name)]
         parts = {n: {"model": model, "trained": bytes([n in trained])} for n in wanted}
         replies = self._fleet.ask("evaluate", parts)
@@ -79,6 +79,10 @@ class LiveFederation(Federation, ABC):
         }
         self._dismissed |= new
         self._fleet.ask("query", {name: {"last": b""} for name in new})
+
+    def _unspent(self, subjects: Sequence[str]) -> list[str]:
+        """Leaves out those who paid in an earlier run, since pooling takes the whole budget."""
+        return [name for name in subjects if not self._design.inherited.get(name)]
 
     def _check_sensors(self, cohort: Sequence[str]) -> None:
         """Stops a study that names a sensor with which none of these devices has recorded."""

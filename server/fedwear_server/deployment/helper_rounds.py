@@ -93,7 +93,7 @@ class HelperFederation(LiveFederation):
         self._refresh()
         if self._round and self._round.stage == "evaluate":
             return self._round.cohort
-        private = [name for name in subjects if name in self._tracker.status.keeping_scores]
+        private = [s for s in self._unspent(subjects) if s in self._tracker.status.keeping_scores]
         willing = [name for name in private if not self._availability.declined(name, "pool")]
         if len(willing) >= self._least:
             return tuple(sorted(willing))

@@ -52,6 +52,7 @@ class PeerFederation(LiveFederation):
         return [name for name in subjects if name not in absent]
 
     def pooling(self, subjects: Sequence[str]) -> tuple[str, ...]:
+        subjects = self._unspent(subjects)
         self._await(subjects)
         # A shared score could be subtracted from the sum, and its ledger takes no charge.
         private = [s for s in subjects if self._availability.declined(s, "score")][:MAX_COHORT]

@@ -35,6 +35,7 @@ from fedwear_server.results.run_folder import (
 from fedwear_server.study.design import Design
 from fedwear_server.study.progress import Progress
 from fedwear_server.study.split import Split
+from fedwear_server.study.stages.pooling import pooling_events
 from fedwear_server.study.study import Outcome, Study
 
 Connect = Callable[[Design, Path], Federation]
@@ -108,6 +109,8 @@ class Run(Generic[SourceT]):
             id=stored.origin.id if stored else secrets.token_hex(4),
             started=stored.origin.started if stored else f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
         )
+        real = any(each.provenance.partly_real or not each.provenance.synthetic for each in initial)
+        origin = origin.replace(partly_real=real or bool(stored and stored.origin.partly_real))
         config = Config(settings=settings, origin=origin)
         if stored:
             check_same(stored, config, folder)
@@ -162,6 +165,8 @@ class Run(Generic[SourceT]):
         progress.plan(title, study.phases, count - index - 1)
         federation = connect(design, folder)
         outcome = study.run(federation, folder, progress, synthetic=config.origin.synthetic)
+        provenance = outcome.provenance.replace(partly_real=config.origin.partly_real)
+        outcome = replace(outcome, provenance=provenance)
         TrainedModel(outcome.model, outcome.provenance, self._people(index, outcome)).save(folder)
         if count > 1:
             _report(folder, config, [outcome], design)
@@ -169,15 +174,17 @@ class Run(Generic[SourceT]):
 
     def _people(self, index: int, outcome: Outcome) -> Participants:
         design, events = self.studies[index].design, outcome.provenance.subjects
-        earlier = Participants()
+        earlier, here = Participants(), {*design.split.train, *design.split.validation}
         if self.initial:
             earlier = self.initial[index].inherited(design.settings).participants
+        pooled = pooling_events(outcome.pooled)
         marks: Marks = {}
         if outcome.model.width:  # No run can start from a model that has no encoder.
-            here = {*design.split.train, *design.split.validation}
-            own = [name for name in events if name in here or name not in design.inherited]
+            own = [
+                name for name in (*events, *pooled) if name in here or name not in earlier.events
+            ]
             marks = _marks(self.source, self.config, design.spec.contract, design.private, own)
-        return earlier.joined_by(events, marks)
+        return earlier.joined_by(events, marks, trained=here).paying_for_scores(pooled, marks)
 
     def _keep_initial(self) -> None:
         """Copies what `--from` named into the run, which can then resume when that has gone."""

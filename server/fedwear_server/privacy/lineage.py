@@ -18,7 +18,10 @@ from fedwear_server.results.run_folder import (
     PARTICIPANTS_FILE,
     Config,
 )
+from fedwear_server.study.checkpoint import Checkpoint
 from fedwear_server.study.design import Design
+from fedwear_server.study.history import CHECKPOINT_FILE
+from fedwear_server.study.stages.pooling import pooling_events
 
 _DECLARE = "If its subjects are other people, add --set initial.public=true."
 _MOST_ANCESTORS = 32
@@ -44,11 +47,12 @@ class TrainedModel:
         run = run or (folder.parent if folder.name.startswith("fold-") else folder)
         config = Config.read(run if (run / CONFIG_FILE).exists() else folder)
         declarations, participants = cls._ancestry(config.settings, folder, run, depth)
-        marks = {name: origin_marks(config, name) for name in provenance.subjects}
+        state = Checkpoint.load(folder) if (folder / CHECKPOINT_FILE).exists() else None
+        pooled = pooling_events(state.pooled) if state else {}
+        marks = {name: origin_marks(config, name) for name in (*provenance.subjects, *pooled)}
+        people = participants.joined_by(provenance.subjects, marks).paying_for_scores(pooled, marks)
         return cls(
-            model,
-            provenance.replace(declarations=declarations),
-            participants.joined_by(provenance.subjects, marks),
+            model, provenance.replace(declarations=declarations, subjects=people.events), people
         )
 
     @classmethod
@@ -75,7 +79,9 @@ class TrainedModel:
         if not settings.initial.public:
             return self
         earlier = self.provenance
-        declaration = Declaration(people=earlier.people or None, private=earlier.private)
+        declaration = Declaration(
+            people=len(self.participants.trainers) or None, private=earlier.private
+        )
         provenance = earlier.replace(
             subjects={}, spends=(), declarations=(*earlier.declarations, declaration)
         )
@@ -95,7 +101,8 @@ class TrainedModel:
             )
         if design.settings.initial.public:
             return
-        if seen := [s for s in (*split.test, *split.validation) if s in self.provenance.subjects]:
+        trainers = self.participants.trainers
+        if seen := [s for s in (*split.test, *split.validation) if s in trainers]:
             raise InputError(
                 f"{run}: it trained on subject {seen[0]!r}, who would not be unseen. "
                 f"Hold out the same subjects. {_DECLARE}"
@@ -136,7 +143,8 @@ def read_provenance(path: Path) -> Provenance:
     """
     provenance, folder = load_model(path)[1], path if path.is_dir() else path.parent
     if provenance.asked is None and (folder / CONFIG_FILE).exists():
-        provenance = TrainedModel.load(folder).provenance
+        declarations = TrainedModel.load(folder).provenance.declarations
+        provenance = provenance.replace(declarations=declarations)
     return provenance.anonymous()
 
 

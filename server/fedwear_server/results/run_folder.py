@@ -38,6 +38,7 @@ class Origin(Record):
     """The `[run]` table of `config.toml`. Under DP the fingerprint covers no recorded value.
 
     `id` is random and `started` is in ISO 8601. A run of the first release has neither.
+    `partly_real` says that real people may have had a part in a `synthetic` run or its ancestors.
     """
 
     format: Literal[1] = 1
@@ -46,6 +47,7 @@ class Origin(Record):
     data: str
     citation: str = ""
     synthetic: bool
+    partly_real: bool = False
     fingerprint: str
     versions: dict[str, str]
     splits: tuple[Split, ...] = Field(min_length=1)
