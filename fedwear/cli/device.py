@@ -102,6 +102,11 @@ def _recordings(consent: "Consent", name: str) -> "OwnerData":
     return OwnerData.open(consent.data, name, reading)
 
 
+def _check(recordings: "OwnerData", consent: "Consent") -> None:
+    policy = consent.policy
+    recordings.check(policy.segment_seconds if policy.unit == "segment" else None)
+
+
 def _create(folder: Path, name: str, consent: "Consent", yes: bool) -> "DeviceFolder":
     """Reads the recordings, shows the terms, and makes the device if the owner agrees."""
     from fedwear_client.deployment.consent_text import invitation_terms, policy_terms
@@ -111,7 +116,7 @@ def _create(folder: Path, name: str, consent: "Consent", yes: bool) -> "DeviceFo
 
     def ask() -> None:
         with TemporaryDirectory() as scratch, _cache_in(Path(scratch)):
-            own.check()
+            _check(own, consent)
         terms = [f"This device uses the recordings in {own.location}."]
         terms += invitation_terms(None, consent.invitation) if consent.invitation else ()
         _agree([*terms, *policy_terms(consent.policy)], yes)
@@ -171,7 +176,7 @@ def join(
     else:
         recordings = _recordings(consent, own.card().name)
         with _cache_in(own.cache):
-            recordings.check()
+            _check(recordings, consent)
         consent = consent.replace(data=recordings.location)
         if terms := _changes(before, consent):
             _agree(terms, yes)

@@ -241,7 +241,7 @@ def test_a_newcomer_joins_by_link_leaks_no_detail_and_can_be_revoked(site, tmp_p
     assert ran.status == 1 and "8: had no recording of the study's sensors" in ran.text
     intact = recording.read_text()
     recording.write_text(f"timestamp,acc_x,acc_y,acc_z\n{MARKER},{MARKER},1,1\n")
-    ran = fedwear(*study)
+    ran = fedwear(*site.study("marked", "--test-subjects=3,4,5,6,7", "--wait=0"))
     assert ran.status == 1 and "8: could not read their recordings" in ran.text
     assert MARKER in caplog.text and site.releases("8") == 0
     kept = [file.read_bytes() for file in site.server.path.rglob("*") if file.is_file()]

@@ -61,6 +61,15 @@ def test_labels_that_a_study_would_ignore_are_named_to_the_owner_alone(site, cap
     assert "so it ignores" in caplog.text and "walking" in caplog.text
 
 
+def test_a_private_greeting_reads_the_labels_in_the_way_that_no_value_can_fail(site):
+    folder, asked = DeviceFolder(site.root / "1"), []
+    load = OwnerData.open("synthetic:1", "1").load
+    device = folder.device(folder.consent(), lambda how: asked.append(how) or load(how))
+    ask = Ask(instruction=asking(cohort=tuple("123"), trust="distributed"))
+    consider(device, Proposal(asks={"train": ask}, peers={}))
+    assert {how.private for how in asked if how.targets} == {True}
+
+
 def test_the_fingerprint_that_both_sides_print_covers_the_enrolment_key(site):
     sent = succeed("server", "enrol", site.server.path, site.root / "3/card.json").split()[-1]
     sent = sent.rstrip(".")
