@@ -82,7 +82,7 @@ def _export(
     onnxscript.optimizer.optimize(
         graph, input_size_limit=maxsize, output_size_limit=_LARGEST_FOLDED
     )
-    onnxscript.rewriter.rewrite(graph, [_SqueezeForGather.rule()])
+    onnxscript.rewriter.rewrite(graph, [_squeeze_for_gather()])
     CommonSubexpressionEliminationPass()(graph)
     ClearMetadataAndDocStringPass()(graph)  # It holds stack traces, with this machine's paths.
     _shorten_names(graph.graph)
@@ -114,19 +114,22 @@ def _agrees(
     return True
 
 
-class _SqueezeForGather(onnxscript.rewriter.pattern.RewriteRuleClassBase):
+def _squeeze_for_gather() -> onnxscript.rewriter.pattern.RewriteRule:
     """Rewrites `x[:, 0]` on an axis of size one, so that transposes around it can cancel."""
 
-    def pattern(self, op: Any, values: Any, index: Any) -> Any:
+    def gather(op: Any, values: Any, index: Any) -> Any:
         return op.Gather(values, index, _allow_other_attributes=True, _outputs=["taken"])
 
-    def check(self, context: Any, values: Any, index: Any, taken: Any, **_: Any) -> Any:
-        axis = taken.producer().attributes.get_int("axis", 0)
-        return values.shape is not None and values.shape[axis] == 1 and index.shape == ()
+    def axis(taken: Any) -> int:
+        return int(taken.producer().attributes.get_int("axis", 0))
 
-    def rewrite(self, op: Any, values: Any, taken: Any, **_: Any) -> Any:
-        axis = taken.producer().attributes.get_int("axis", 0)
-        return op.Squeeze(values, op.Constant(value_ints=[axis]))
+    def is_unit(_context: Any, values: Any, index: Any, taken: Any) -> Any:
+        return values.shape is not None and values.shape[axis(taken)] == 1 and index.shape == ()
+
+    def squeeze(op: Any, values: Any, taken: Any, **_: Any) -> Any:
+        return op.Squeeze(values, op.Constant(value_ints=[axis(taken)]))
+
+    return onnxscript.rewriter.pattern.RewriteRule(gather, squeeze, is_unit)
 
 
 def _shorten_names(graph: onnx_ir.Graph) -> None:
