@@ -15,7 +15,7 @@ from pydantic import ValidationError
 
 from fedwear_client.recordings.prepared import Prepared
 from fedwear_client.recordings.single import each_recording
-from fedwear_client.recordings.subjects import find_cohort
+from fedwear_client.recordings.subjects import find_cohort, match_key
 from fedwear_client.recordings.survey import lowest_rates
 from fedwear_common.errors import InputError
 from fedwear_common.signals.reading_options import NO_OPTIONS, ReadingOptions
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 Data: TypeAlias = "str | os.PathLike[str] | pd.DataFrame"
 Units: TypeAlias = str | Mapping[str, str] | None
 NAMING = "subject", "recording"
-_FRAME = "the data frame"
+_FRAME, _FRAME_FILE = "the data frame", "frame"
 T = TypeVar("T")
 
 
@@ -93,12 +93,16 @@ class Source:
                 for name, prepared in _split(dataset.load(subject, preparation)):
                     yield NamedRecording(subject, name, prepared, listed=True)
             return
-        folder = isinstance(self.data, str | os.PathLike) and Path(self.data).expanduser().is_dir()
+        given = Path(self.data).expanduser() if isinstance(self.data, str | os.PathLike) else None
+        own_name = match_key(given.resolve().name if given else _FRAME_FILE)
         for names, (subject, name, prepared) in self._each_path(
             lambda path: each_recording(path, preparation, self.options, labelled=labelled)
         ):
-            listed = bool(names) or (folder and name != ".")  # "." is an app's export folder.
-            subject, name = names.get("subject", subject), names.get("recording", name)
+            export = name == "."  # The subject's folder is itself an app's export.
+            in_folder = given is not None and given.is_dir() and not export
+            listed = bool(names) or in_folder or match_key(subject) != own_name
+            subject = names.get("subject", subject)
+            name = names.get("recording", subject if export else name)
             yield NamedRecording(subject, name, prepared, listed)
 
     def _built_in(self) -> "Dataset | None":
@@ -170,7 +174,7 @@ def _as_files(frames: Sequence["pd.DataFrame"]) -> Iterator[Path]:
             seconds = {f"{name} (s)": durations[name].dt.total_seconds() for name in durations}
             plain = frame.drop(columns=list(durations)).assign(**seconds).rename(columns=str)
             try:
-                plain.to_parquet(Path(folder, f"frame{index or ''}.parquet"), index=False)
+                plain.to_parquet(Path(folder, f"{_FRAME_FILE}{index or ''}.parquet"), index=False)
             except (pyarrow.ArrowException, ValueError) as error:
                 raise InputError(
                     f"{_FRAME}: it is no plain table ({cause(error)}). "
@@ -179,7 +183,7 @@ def _as_files(frames: Sequence["pd.DataFrame"]) -> Iterator[Path]:
         try:
             yield Path(folder)
         except InputError as error:
-            place = re.escape(folder) + r"(/frame\d*(\.parquet)?)?"
+            place = re.escape(folder) + rf"(/{_FRAME_FILE}\d*(\.parquet)?)?"
             raise InputError(re.sub(place, _FRAME, str(error))) from None
 
 

@@ -1,6 +1,7 @@
 """`read`, `predict`, `embed` and `summarize`, from Python and as commands."""
 
 import io
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -54,7 +55,7 @@ def people(tmp_path_factory):
     return folder
 
 
-def test_a_folder_names_its_people_and_keeps_their_clocks(bundle, people, capsys):
+def test_a_folder_names_its_people_and_keeps_their_clocks(bundle, people, tmp_path, capsys):
     words = "predict", bundle, people, "--timezone", "Asia/Kolkata"
     table = pd.read_csv(io.StringIO(command(*words)))
     assert list(table) == ["start", "end", *ANSWERS, "status", "time", "subject", "recording"]
@@ -62,7 +63,7 @@ def test_a_folder_names_its_people_and_keeps_their_clocks(bundle, people, capsys
     assert ann.time.isna().all() and set(bo.recording) == {"monday"}
     assert bo.time[1] == "2026-06-01T17:30:02.000+05:30"
     assert ann.activity.equals(bo.activity)
-    fedwear.predict(bundle, people)
+    fedwear.predict(bundle, shutil.make_archive(tmp_path / "all", "zip", people))
     assert "(bo, short): it is left out, as the model needs 4 s" in capsys.readouterr().err
 
 
