@@ -1,9 +1,9 @@
 """Time and memory of `fedwear summarize` on a week of acceleration at 100 Hz.
 
-    python benchmarks/week.py MODEL [--file RECORDING] [--days 7] [--scratch DIR]
+    python benchmarks/week.py MODEL [--format cwa|csv] [--file RECORDING] [--days 7] [--scratch DIR]
 
-Without --file it writes a recording as CSV and as Parquet. That one never lies still, so the model
-answers every window. A week needs about 6 GB of scratch space.
+Without --file it writes a recording that never lies still, so that the model answers every window.
+A week of CSV needs about 5 GB of scratch space.
 """
 
 import argparse
@@ -14,18 +14,7 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import pyarrow.csv
-import pyarrow.parquet
-
-from preparation import write
-
-
-def to_parquet(path: Path) -> Path:
-    reader, out = pyarrow.csv.open_csv(path), path.with_suffix(".parquet")
-    with pyarrow.parquet.ParquetWriter(out, reader.schema) as writer:
-        for batch in reader:
-            writer.write_batch(batch)
-    return out
+from preparation import write_csv, write_cwa
 
 
 def measure(model: Path, recording: Path, scratch: Path) -> None:
@@ -50,17 +39,18 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("model", type=Path, help="A bundle or a run, for acceleration alone.")
+    parser.add_argument("--format", choices=("cwa", "csv"), default="cwa")
     parser.add_argument("--file", type=Path)
     parser.add_argument("--days", type=float, default=7)
     parser.add_argument("--scratch", type=Path)
     given = parser.parse_args()
     with TemporaryDirectory(dir=given.scratch) as folder:
-        recordings = [given.file]
-        if not given.file:
-            write(text := Path(folder, "week.csv"), given.days, "seconds")
-            recordings = [text, to_parquet(text)]
-        for recording in recordings:
-            measure(given.model, recording, Path(folder))
+        recording = given.file or Path(folder, f"week.{given.format}")
+        if not given.file and given.format == "cwa":
+            write_cwa(recording, given.days)
+        elif not given.file:
+            write_csv(recording, given.days, "seconds")
+        measure(given.model, recording, Path(folder))
 
 
 if __name__ == "__main__":
