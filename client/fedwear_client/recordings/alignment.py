@@ -152,7 +152,8 @@ class Alignment:
             if sensor == ACCELERATION and terms[0].source.android:
                 signal = -signal
             signal = denoise(sensor, signal, pieces.rate)
-            rows[:, columns(named)[sensor]] = signal.reshape(len(signal), -1).T
+            for column, channel in enumerate(signal, columns(named)[sensor].start):
+                rows[:, column] = channel.ravel()
         return rows
 
 

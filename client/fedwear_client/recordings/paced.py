@@ -97,14 +97,19 @@ class PacedStream(Spooled):
         # This is np.interp, without its search for each time. Beyond the ends, the pace is zero.
         counts = np.diff(np.searchsorted(asked, times), prepend=0, append=len(asked))
         pace = np.r_[0, np.diff(rows) / np.diff(times), 0]
-        places = pace.repeat(counts) * asked
+        places = pace.repeat(counts)
+        places *= asked
         places += (np.r_[rows[0], rows] - first - pace * np.r_[0, times]).repeat(counts)
         before = places.astype(np.intp)
-        share = (places - before).astype(np.float32)
+        places -= before
+        share = places.astype(np.float32)
+        # The last row is read twice if the stream ends there, so that each has one after it.
         values = self._read(first, min(last + 2, self.rows))
+        if last + 2 > self.rows:
+            values = np.hstack([values, values[:, -1:]])
         found = np.empty((self.width, len(asked)), np.float32)
         for own, into in zip(values, found, strict=True):
-            np.diff(own, append=own[-1]).take(before, mode="clip", out=into)
+            (own[1:] - own[:-1]).take(before, mode="clip", out=into)
             into *= share
             into += own.take(before, mode="clip")
         return found

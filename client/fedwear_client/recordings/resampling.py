@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from fedwear_client.recordings.bursts import even_out
@@ -171,16 +171,26 @@ def _low_pass(cutoff: float, half: int) -> Floats:
 def _filter(signal: Signal, kernel: Floats, stride: int) -> Signal:
     """A finite, centred kernel shifts nothing in time, and long signals can go chunk by chunk.
 
-    Each block of rows is one product with a banded matrix, which is several times quicker than a
+    Each block of rows is a product with a banded matrix, which is several times quicker than a
     sum for each row.
     """
     half, count = len(kernel) // 2, -(-signal.shape[-1] // stride)
+    matrices = _banded(kernel.tobytes(), stride, signal.dtype)
     blocks, hop = -(-count // _BLOCK_ROWS), _BLOCK_ROWS * stride
-    span = hop - stride + len(kernel)
-    matrix = np.zeros((span, _BLOCK_ROWS), signal.dtype)
+    after = (blocks + len(matrices) - 1) * hop - half - signal.shape[-1]
+    padded = np.pad(signal, ((0, 0), (0, 0), (half, after)), mode="reflect")
+    padded = padded.reshape(*signal.shape[:2], -1, hop)
+    filtered: Signal = padded[:, :, :blocks] @ matrices[0]
+    for shift, matrix in enumerate(matrices[1:], 1):
+        filtered += padded[:, :, shift : shift + blocks] @ matrix
+    return filtered.reshape(*signal.shape[:2], -1)[..., :count]
+
+
+@lru_cache(maxsize=16)
+def _banded(packed: bytes, stride: int, kind: np.dtype[np.floating[Any]]) -> Signal:
+    """(parts, samples, rows): what each block of samples adds to a block of rows."""
+    kernel, hop = np.frombuffer(packed), _BLOCK_ROWS * stride
+    matrix = np.zeros((-(-(hop - stride + len(kernel)) // hop) * hop, _BLOCK_ROWS), kind)
     for row in range(_BLOCK_ROWS):
         matrix[row * stride : row * stride + len(kernel), row] = kernel
-    after = (blocks - 1) * hop + span - half - signal.shape[-1]
-    padded = np.pad(signal, ((0, 0), (0, 0), (half, max(after, 0))), mode="reflect")
-    windows = np.ascontiguousarray(sliding_window_view(padded, span, axis=-1)[:, :, ::hop])
-    return np.asarray((windows @ matrix).reshape(*signal.shape[:2], -1)[..., :count])
+    return matrix.reshape(-1, hop, _BLOCK_ROWS)
