@@ -24,7 +24,7 @@ def photograph(report):
         )
         page.goto(report.resolve().as_uri())
         box = page.locator("table, #training").first.bounding_box()
-        height = min(box["y"] + box["height"] + 16, MOST_HEIGHT)
+        height = min(box["y"] + box["height"] + 4, MOST_HEIGHT)
         return page.screenshot(clip={"x": 0, "y": 0, "width": WIDTH, "height": height})
 
 

@@ -229,6 +229,17 @@ def test_the_days_on_real_devices_are_shown(written, outcome, text, printed):
         assert "With devices online nightly, it would take about 12 days." in shown
 
 
+def test_nobody_real_is_said_to_have_taken_part_only_if_all_data_is_synthetic(
+    written, outcome, board
+):
+    run = {"synthetic": True, "id": "0a1b2c3d"}
+    assert "no real person" in board(written(outcome(), **run))
+    for mixed in (run | {"partly_real": True}, {"synthetic": True}):
+        page = board(written(outcome(), settings={"data.source": None}, **mixed))
+        assert "no real person" not in page
+        assert "may also have shaped the model" in page
+
+
 def test_only_a_simulation_is_said_to_run_on_one_machine(written, outcome, text):
     assert "played every device" in text(written(outcome()))
     assert "played every device" not in text(written(outcome(), settings={"data.source": None}))

@@ -20,6 +20,7 @@ class Outline:
         run, started: The run's id and first day. A plan has neither, nor has a run of 0.1.0.
         trained: How many people were set to train the model. With folds, the first fold's.
         earlier: Whether the run that it started from is counted, or was declared public.
+        partly_real: Real people may have had a part, although some data is synthetic.
     """
 
     title: str
@@ -32,6 +33,7 @@ class Outline:
     sensors: tuple[str, ...]
     targets: tuple[str, ...]
     earlier: Literal["counted", "public"] | None
+    partly_real: bool
 
     @classmethod
     def of(cls, config: Config) -> Self:
@@ -48,6 +50,9 @@ class Outline:
             sensors=settings.data.sensors or (),
             targets=tuple(map(target_name, settings.data.tasks or ())),
             earlier=("public" if initial.public else "counted") if initial.run else None,
+            # The first release, whose runs have no id, did not record it.
+            partly_real=origin.partly_real
+            or (not origin.id and (deployed(config) or bool(initial.run))),
         )
 
 

@@ -75,8 +75,10 @@ def _data(results: Results, written: Methods) -> Iterator[str]:
     split = origin.splits[0]
     source = "on their own devices" if wording.deployed(results.config) else origin.data
     cited = f" {written.cite(origin.citation)}" if origin.citation else ""
+    mixed = origin.partly_real and wording.deployed(results.config)
+    kind = f"{'partly ' * mixed}synthetic " if origin.synthetic else ""
     yield (
-        f"We used {'synthetic ' * origin.synthetic}recordings of "
+        f"We used {kind}recordings of "
         f"{wording.sensor_names(contract.sensors)} from "
         f"{people(len(split.train + split.validation + split.test))} ({source}{cited}), "
         f"resampled to {contract.rate:g} Hz."
@@ -209,7 +211,7 @@ def _privacy(results: Results, written: Methods) -> Iterator[str]:
         together = spent(statement.epsilon_all_folds)
         yield f"That holds for each fold's model; all of them together have epsilon {together}."
     if statement.declarations or statement.public_sources:
-        yield "It does not cover the people whose data trained the starting model."
+        yield "The guarantee does not cover the people whose data trained the starting model."
 
 
 def _scoring(results: Results, _: Methods) -> Iterator[str]:

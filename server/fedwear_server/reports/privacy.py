@@ -59,9 +59,9 @@ def caveats(privacy: Statement) -> Iterator[str]:
     yield from dict.fromkeys(declaration.sentence for declaration in privacy.declarations)
     if privacy.public_sources:
         yield (
-            "The model's starting weights were trained on public data: "
-            f"{listed(privacy.public_sources)}. The people in that data are neither protected nor "
-            "unseen."
+            "The model started from one that was trained on public data: "
+            f"{listed(privacy.public_sources)}. No guarantee here covers those people, and a score "
+            "on them would be too high."
         )
 
 
