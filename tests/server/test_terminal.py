@@ -73,7 +73,7 @@ def test_ctrl_c_says_how_to_resume_and_that_command_ends_with_the_folder(tmp_pat
     here, module = tmp_path / ("a long name " * 8), [sys.executable, "-m"]
     here.mkdir()
     study = "fedwear simulate --data synthetic:5 --sensors acc --set data.tasks=activity"
-    rounds = "--set pretrain.rounds=8 --set pretrain.steps=2 --set finetune.rounds=0"
+    rounds = "--set pretrain.rounds=8 --set pretrain.steps=2 --set model.features=rich"
     with subprocess.Popen(
         [*module, *study.split(), *rounds.split()],
         cwd=here,
@@ -83,7 +83,7 @@ def test_ctrl_c_says_how_to_resume_and_that_command_ends_with_the_folder(tmp_pat
         # A job in the background of a shell inherits an order to ignore Ctrl-C.
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as first:
-        assert any("Statistics" in line for line in first.stderr)
+        assert any("Pretraining, round 1" in line for line in first.stderr)
         first.send_signal(signal.SIGINT)
         said = first.stderr.read()
         assert (first.stdout.read(), first.wait()) == ("", 130)
