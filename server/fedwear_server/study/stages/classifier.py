@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 
 from torch import Tensor
@@ -90,22 +91,22 @@ def fit_discriminant(stage: str, target: str, rounds: Rounds) -> None:
     ridge = rounds.settings.linear.ridge
     choices = _choices(set(groups))
 
-    def fit(
-        gram: Tensor,
-        candidate: HeadCandidate = (ridge or _GUESSING_PENALTY, choices[0]),
-        temperature: float = _USUAL_TEMPERATURE,
-    ) -> ClassStatistics:
+    usual = ridge or _GUESSING_PENALTY, choices[0]
+
+    def fit(gram: Tensor, candidate: HeadCandidate, temperature: float) -> ClassStatistics:
         statistics = ClassStatistics.of(gram, head.width)
         weights, biases = statistics.discriminant(groups, candidate)
         biases = biases / temperature + statistics.log_priors
         assign(list(head.parameters()), flatten([weights.T / temperature, biases]))
         return statistics
 
-    summed = self_train(stage, target, rounds, fit, smoothed=True)
+    # Guesses are not tempered: the priors would then decide them, and feed on their own result.
+    guess = partial(fit, candidate=usual, temperature=1)
+    summed = self_train(stage, target, rounds, guess, smoothed=True)
     candidates = list(product([ridge] if ridge else _PENALTIES, choices))
     held_out = _cross_validate(stage, target, rounds, summed, candidates)
     if not held_out.windows:  # No subject has a class that another has too.
-        fit(summed.gram)
+        fit(summed.gram, usual, _USUAL_TEMPERATURE)
         return
     chosen, temperature = _choose(held_out, candidates)
     means, precision = fit(summed.gram, chosen, temperature).familiar()
