@@ -64,6 +64,16 @@ def test_the_example_trains_every_layer_and_comes_back_from_its_file(study, monk
     assert results.metrics.tasks.activity.f1_weighted > 0.6
 
 
+def test_under_privacy_a_random_encoder_is_trained_before_its_heads_are_fitted(study):
+    chosen = SEGMENT | {"model.encoder": "convolutions", "privacy.shares.finetune": None}
+    results = study(BRIEF | chosen)
+    trained = load_model(results.folder)[0]
+    first = Model.initial(trained.spec, 0)
+    assert not any(map(torch.equal, first.encoder.parameters(), trained.encoder.parameters()))
+    assert [row.stage for row in results.histories[0]][-9:] == ["finetune", *["linear"] * 8]
+    assert results.metrics.tasks.activity.f1_weighted > 0.5
+
+
 @pytest.mark.parametrize(
     ("chosen", "message"),
     [

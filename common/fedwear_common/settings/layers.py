@@ -7,6 +7,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from fedwear_common.errors import InputError
+from fedwear_common.plugins import installed
 from fedwear_common.settings.applicability import DP_SGD_KEYS, why_unread
 from fedwear_common.settings.names import (
     OF_TARGET,
@@ -23,6 +24,7 @@ from fedwear_common.settings.recipes import (
     PRIVATE_COMPONENTS,
     RANDOM_START,
     RECIPES,
+    SEGMENT_TUNING,
     Layer,
 )
 from fedwear_common.settings.schema import (
@@ -125,29 +127,32 @@ def resolve(chosen: Layer, beneath: Layer | None = None) -> Settings:
     _check_known(chosen)
     given = by_full_names(chosen)
     said = _validate({k: v for k, v in given.items() if k.startswith(_DECIDING)}, chosen)
-    layer: dict[str, object] = {}
-    recipe, privacy = RECIPES[said.recipe], said.privacy
-    above = {**recipe, **FOR_OBJECTIVE.get(said.pretrain.objective, {})}
+    above = {**RECIPES[said.recipe], **FOR_OBJECTIVE.get(said.pretrain.objective, {})}
     above |= by_full_names(beneath or {}) | given
-    if privacy.epsilon:
-        layer |= PRIVATE[privacy.unit]
-        trains = bool(privacy.shares.pretrain or privacy.shares.finetune)
-        if "model.encoder" in recipe or said.pretrain.objective != "simclr":
-            layer["privacy.shares.pretrain"], trains = 0.5, True  # Its encoder was asked for.
-        if _has_components(above):
-            layer |= {**PRIVATE_COMPONENTS, "model.personal": privacy.unit == "subject"}
-            if layer.get("privacy.shares.pretrain") or privacy.shares.pretrain:
-                layer["privacy.shares.statistics"] = 0.1  # The count cannot wait for the heads.
-            if said.recipe == "quick":
-                layer["privacy.linear.rounds"] = 3
-        else:
-            layer["privacy.linear.method"] = "sgd"
-            if _starts_random(above) and not trains:
-                layer["privacy.shares.finetune"], trains = 0.9, True  # It knows nothing yet.
-            if not (trains or above.get("model.start") or above.get("model.features") == "none"):
-                layer["model.encoder"] = "none"  # An untrained one only adds inputs to be noised.
-    layer |= above
+    layer = (_for_privacy(said, above) if said.privacy.epsilon else {}) | above
     return _validate(dotted(Settings().model_dump()) | _for_encoder(layer) | layer, chosen)
+
+
+def _for_privacy(said: Settings, above: Layer) -> dict[str, object]:
+    """Returns the defaults of a private study, given the layers above them."""
+    privacy, random = said.privacy, _starts_random(above)
+    layer, own_network = dict(PRIVATE[privacy.unit]), "model.encoder" in RECIPES[said.recipe]
+    pretrains, tunes = bool(privacy.shares.pretrain), bool(privacy.shares.finetune)
+    if own_network or said.pretrain.objective != "simclr":
+        layer["privacy.shares.pretrain"], pretrains = 0.5, True  # Its encoder was asked for.
+    if random and not (pretrains or tunes):
+        layer["privacy.shares.finetune"], tunes = 0.9, True  # It knows nothing yet.
+    if not _has_components(above, any_encoder=privacy.unit == "segment" and not own_network):
+        layer["privacy.linear.method"] = "sgd"
+        wanted = above.get("model.start") or above.get("model.features") == "none"
+        # Without components, a frozen encoder only adds inputs to be noised.
+        return layer if pretrains or tunes or wanted else layer | {"model.encoder": "none"}
+    layer |= {**PRIVATE_COMPONENTS, "model.personal": privacy.unit == "subject"}
+    if privacy.unit == "segment":
+        layer |= SEGMENT_TUNING["random" if random else "trained"]
+    if pretrains or (tunes and random):
+        layer["privacy.shares.statistics"] = 0.1  # The count cannot wait for the heads.
+    return layer | ({"privacy.linear.rounds": 3} if said.recipe == "quick" else {})
 
 
 def _starts_random(layer: Layer) -> bool:
@@ -157,14 +162,18 @@ def _starts_random(layer: Layer) -> bool:
     return random and named != "none" and not layer.get("initial.run")
 
 
-def _has_components(layer: Layer) -> bool:
-    """Says whether a private study's heads can learn on the public components, and are to."""
+def _has_components(layer: Layer, *, any_encoder: bool) -> bool:
+    """Says whether a private study's heads are to learn on components.
+
+    Args:
+        any_encoder: There are enough units to whiten inputs that have no public components.
+    """
     if method := layer.get("privacy.linear.method"):
         return method == "components"
     model = dotted(ModelSettings().model_dump(), "model.") | _for_encoder(layer) | dict(layer)
+    start = model["model.encoder"], model["model.start"], layer.get("model.features", "rich")
     return (
-        (model["model.encoder"], model["model.start"]) == (INVARIANT_ENCODER, "public")
-        and layer.get("model.features", "rich") == "rich"
+        (start == (INVARIANT_ENCODER, "public", "rich") or (any_encoder and start[0] != "none"))
         and layer.get("privacy.shares.linear") != 0
         and not any(f"privacy.linear.{key}" in layer for key in DP_SGD_KEYS)
     )
@@ -179,4 +188,6 @@ def _for_encoder(layer: Layer) -> dict[str, object]:
     )
     encoder = layer.get("model.encoder", GENERAL_ENCODER if own_inputs else usual.encoder)
     random = encoder != INVARIANT_ENCODER or layer.get("model.start") == "random"
-    return {"model.encoder": encoder, **(RANDOM_START if random else {})}
+    # Invariant signals alone would hide from a user's encoder how the device is held.
+    inputs = {"model.inputs": "both"} if str(encoder) in installed("encoders") else {}
+    return {"model.encoder": encoder, **inputs, **(RANDOM_START if random else {})}

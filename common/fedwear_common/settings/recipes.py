@@ -112,6 +112,12 @@ PRIVATE_COMPONENTS: Layer = {
     "privacy.shares.statistics": 0,
 }
 
+# DP-SGD beside those heads. Large steps would undo what a trained encoder knows.
+SEGMENT_TUNING: dict[str, Layer] = {
+    "random": {"privacy.finetune.learning_rate": 0.35, "privacy.finetune.sample_rate": 0.1},
+    "trained": {"privacy.finetune.learning_rate": 0.025},
+}
+
 # A rate applies to the mean gradient over the clip. The subject unit's small clips make every
 # subject's gradient the same length, so no budget is wasted on a bound that nobody reaches.
 PRIVATE: dict[Unit, Layer] = {

@@ -124,10 +124,22 @@ class Design:
 
     @property
     def public_components(self) -> Whitening | None:
-        """The components that private heads learn on, or None if the model has no encoder."""
-        if self.settings.model.encoder == "none":
+        """The components of public recordings, if they are of this model's inputs."""
+        model, moving = self.settings.model, set(MOTION_SENSORS) & set(self.spec.contract.sensors)
+        if not model.starts_public or (model.features, {*self.spec.encoder_sensors}) != (
+            "rich",
+            moving,
+        ):
             return None
         return public_encoder(self.settings.model.public_file).whitening[self.spec.encoder_sensors]
+
+    @property
+    def tunes_first(self) -> bool:
+        """Whether DP-SGD trains the encoder before the heads are fitted on its components.
+
+        Whitening a random encoder magnifies its weakest directions, which any later step upsets.
+        """
+        return self.spec.components and not (self.initial or self.settings.model.starts_public)
 
     def first_model(self) -> Model:
         model = Model.initial(self.spec, self.settings.seed)
@@ -206,8 +218,16 @@ class Design:
 
     def _check_privacy(self) -> None:
         privacy, contract = self.settings.privacy, self.spec.contract
-        if self.spec.components:
-            self._check_components()
+        shares, kinds = privacy.shares, {target.kind for target in contract.targets}
+        if (
+            self.spec.components
+            and (shares.pretrain or shares.finetune)
+            and kinds == {"regression"}
+        ):
+            raise InputError(
+                "The components of a regression leave out the encoder, so training it would buy "
+                "nothing. Add --set privacy.linear.method=sgd."
+            )
         if self.by_segment and self.settings.model.personal:
             raise InputError(
                 "model.personal ties a person's segments together through their baseline, so the "
@@ -225,19 +245,3 @@ class Design:
                 f"Too few subjects: a cohort of {smallest} cannot hide its noise from "
                 f"{privacy.colluders} colluders. Add subjects, or use --trust local."
             )
-
-    def _check_components(self) -> None:
-        model, shares, contract = (
-            self.settings.model,
-            self.settings.privacy.shares,
-            self.spec.contract,
-        )
-        moving = set(contract.sensors).intersection(MOTION_SENSORS)
-        public = model.starts_public and set(self.spec.encoder_sensors) == moving
-        cause, kinds = None, {target.kind for target in contract.targets}
-        if not (public or model.encoder == "none") or model.features != "rich":
-            cause = "need the public encoder on all the motion sensors, and the rich features"
-        elif (shares.pretrain or shares.finetune) and kinds == {"regression"}:
-            cause = "of a regression leave out the encoder, so training it would buy nothing"
-        if cause:
-            raise InputError(f"The public components {cause}. Add --set privacy.linear.method=sgd.")

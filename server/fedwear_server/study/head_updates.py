@@ -22,6 +22,7 @@ from fedwear_common.learning.head_statistics import (
 from fedwear_common.learning.heads import ClassificationHead, Head
 from fedwear_common.learning.model import Model
 from fedwear_common.learning.public import Whitening
+from fedwear_common.learning.trial import invented_windows
 
 _FLATTENING = 0.4  # Components are divided by this power of their deviation; 1 would whiten them.
 _USUAL_SIZE = 0.4  # Of a fixed feature that is not standardised.
@@ -38,7 +39,11 @@ def is_off_centre(model: Model, target: str) -> bool:
 
 
 def start(model: Model, target: str, public: Whitening | None, ratio: float | None) -> None:
-    """Gives a head its public components: the fewer, the more noise there will be."""
+    """Gives a head its components: the fewer, the more noise there will be.
+
+    Args:
+        public: The components of public recordings, if the model has the public encoder's inputs.
+    """
     head, columns = model.heads[target], model.fixed[target].columns
     assert head.components is not None
     matrix = head.components.matrix.zero_()
@@ -48,8 +53,8 @@ def start(model: Model, target: str, public: Whitening | None, ratio: float | No
     groups = input_groups(columns, model.width)
     lengths = _PERSONAL_LENGTHS if "personal" in groups else _LENGTHS
     whole = sqrt(sum(lengths[group] ** 2 for group in set(groups)))
-    if public:
-        motion = [row for row, group in enumerate(groups) if group == "motion"]
+    if motion := [row for row, group in enumerate(groups) if group == "motion"]:
+        public = public or _random_components(model, target, motion)
         kept = MOTION_COMPONENTS if ratio is None else max(round(38 * sqrt(ratio)), 8)
         deviations = public.deviations[:kept]
         factors = deviations**-_FLATTENING
@@ -57,9 +62,25 @@ def start(model: Model, target: str, public: Whitening | None, ratio: float | No
         head.scaling.centre[motion] = public.mean
         matrix[motion, : len(factors)] = public.components[:, :kept] * factors
     others = (row for row, group in enumerate(groups) if group != "motion")
-    for column, row in enumerate(others, MOTION_COMPONENTS * bool(public)):
+    for column, row in enumerate(others, MOTION_COMPONENTS * bool(motion)):
         size = sqrt(groups.count(groups[row])) * (1 if groups[row] == "personal" else _USUAL_SIZE)
         matrix[row, column] = lengths[groups[row]] / whole / size
+
+
+def _random_components(model: Model, target: str, rows: list[int]) -> Whitening:
+    """Stands in for public components, with random ones on the scale of invented windows."""
+    contract = model.spec.contract
+    windows = [
+        invented_windows(contract, contract.target(target).window, seed) for seed in range(8)
+    ]
+    inputs = model.inputs(target, torch.cat(windows))[:, rows].nan_to_num()
+    generator, count = torch.Generator().manual_seed(0), min(len(rows), MOTION_COMPONENTS)
+    axes = torch.linalg.qr(torch.randn(len(rows), count, generator=generator)).Q
+    for block in slice(model.width), slice(model.width, None):  # Real windows differ twice as much.
+        axes[block] /= (
+            2 * (inputs[:, block] - inputs[:, block].mean(0)).square().mean().sqrt() + 1e-6
+        )
+    return Whitening(inputs.mean(0), axes, torch.ones(count))
 
 
 def _in_use(head: Head) -> Tensor:

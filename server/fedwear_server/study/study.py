@@ -44,14 +44,16 @@ class Outcome:
 
 def plan(design: Design) -> list[Step]:
     """Lists a study's steps: statistics, pretraining, heads and fine-tuning."""
-    heads = (step for task in design.spec.contract.tasks for step in head_steps(design, task))
+    heads = [step for task in design.spec.contract.tasks for step in head_steps(design, task)]
+    if design.spec.components:
+        heads = private_head_steps(design)
+    tuning = finetuning_steps(design)
     steps = [
         *usable_steps(design),
         *channel_steps(design),
         *pretraining_steps(design),
         *label_steps(design),
-        *(private_head_steps(design) if design.spec.components else heads),
-        *finetuning_steps(design),
+        *(tuning + heads if design.tunes_first else heads + tuning),
     ]
     return [step for step in steps if step.rounds]
 

@@ -13,6 +13,7 @@ from fedwear_server.study.stages.evaluation import validation_score
 from fedwear_server.study.stages.fedavg import fedavg_step
 from fedwear_server.study.stages.heads import head_steps
 from fedwear_server.study.stages.reshaping import reshape_step
+from fedwear_server.study.stages.statistics import input_steps
 from fedwear_server.study.stages.step import Step
 
 
@@ -48,6 +49,13 @@ def finetuning_steps(design: Design) -> list[Step]:
     )
     deep = design.with_hidden(tasks)
     check_loss(deep, loss, by_segment=design.by_segment)
+    if design.tunes_first:
+        return [
+            reshape_step("finetune", deep.replace(components=False)),
+            *(step for target in every for step in input_steps(design, target)),
+            dp_sgd_step(design, "finetune", loss, privacy.finetune),
+            reshape_step("finetune", spec),
+        ]
     steps = [Step("finetune", _keep_linear)]
     if design.private:
         steps += [

@@ -21,11 +21,11 @@ def reshape(spec: ModelSpec, rounds: Rounds) -> None:
         zip(new.heads.values(), old.heads.values(), strict=True)
     ):
         parts = ["scores"] if isinstance(head, RegressionHead) else []
-        if head.width == before.width:
+        if head.width == before.width and spec.components == old.spec.components:
             parts += (
                 ["scaling", "layers"] if len(head.layers) == len(before.layers) else ["scaling"]
             )
-        parts += ["components"] if head.components else []
+        parts += ["components"] if head.components and before.components else []
         new.adopt(old, [f"head_list.{index}.{part}" for part in parts])
     for target in new.familiarity.keys() & old.familiarity.keys():
         new.familiarity[target].load_state_dict(old.familiarity[target].state_dict())

@@ -44,11 +44,14 @@ class UsableCount:
     @property
     def suspicious(self) -> bool:
         """Whether it could be zero, and is unlikely to be all."""
-        return self.count < min(3 * self.noise, self.expected - 2 * self.noise)
+        telling = self.expected > self.noise  # Else a second look would settle nothing either.
+        return telling and self.count < min(3 * self.noise, self.expected - 2 * self.noise)
 
     @property
     def too_low(self) -> bool:
         """Noise says this of fewer than one in 10,000 studies whose units all have labels."""
+        if self.expected < 2.5 * self.noise:  # No count could tell none from all.
+            return False
         clearly_fewer = min(self.expected / 4, self.expected - 3.75 * self.noise)
         return self.count < min(3 * self.noise, clearly_fewer)
 
