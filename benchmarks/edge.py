@@ -95,7 +95,7 @@ def model(run: Path, data: str, scratch: Path) -> None:
 
     # A different real window each time, since sorting one again and again is quicker.
     rows = windows.rows(np.arange(len(windows)))[:, None]
-    paper = Encoder("paper", "raw", contract.sensors, contract.window).eval()
+    paper = Encoder("paper", "raw", contract.sensors, contract.window, contract.rate).eval()
     jobs = {name: lambda w, each=each: each.answer(target.name, w) for name, each in models.items()}
     jobs["paper"] = lambda window: paper(torch.from_numpy(window))
     taken = {name: [] for name in jobs}
