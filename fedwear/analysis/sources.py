@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 import numpy as np
 from pydantic import ValidationError
 
+from fedwear_client.recordings.people import match_key
 from fedwear_client.recordings.prepared import Prepared
 from fedwear_client.recordings.single import each_recording
-from fedwear_client.recordings.subjects import find_cohort, match_key
+from fedwear_client.recordings.subjects import find_cohort
 from fedwear_client.recordings.survey import lowest_rates
 from fedwear_common.errors import InputError
 from fedwear_common.signals.reading_options import NO_OPTIONS, ReadingOptions
