@@ -65,6 +65,9 @@ class ReadingOptions(Record):
     device: DeviceName | None = None
     formats: tuple[str, ...] | None = None
 
+    def __hash__(self) -> int:
+        return hash(self.pack())
+
     def unit(self, name: str) -> PhysicalUnit | None:
         """The stated unit of a sensor, or of "time"."""
         return parse_unit(self.units[name], _UNITS[name]) if name in self.units else None
