@@ -80,7 +80,8 @@ class Alignment:
         self.stretches = find_stretches(parts, self.origin, preparation.rate)
 
     def chunks(self, stretch: Stretch) -> Iterator[tuple[Pieces, Values]]:
-        """The rows of a stretch, or of each whole segment in it, a bounded number at a time."""
+        """Yields the rows of a stretch, or of each whole segment in it, a bounded number at
+        a time."""
         rate, segment = self._preparation.rate, self._preparation.segment
         size = _CHUNK_SAMPLES // max(oversampling(stream, rate) for stream in self._streams)
         if segment:

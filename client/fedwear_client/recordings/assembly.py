@@ -149,7 +149,7 @@ class Assembler:
         return alignment
 
     def _others(self) -> int:
-        """How many of the subject's files hold neither samples nor labels."""
+        """Returns how many of the subject's files hold neither samples nor labels."""
         subject = self._subject
         listed = {file for recording in self.recordings for file in recording.files}
         loose = {*subject.files, *subject.unlabelled} - {*subject.label_tables} - listed

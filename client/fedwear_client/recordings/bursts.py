@@ -61,7 +61,8 @@ class BurstSmoother:
 
 
 def _breaks(times: Floats, steps: Floats) -> NDArray[np.intp]:
-    """The steps across which no clock is drawn: gaps, restarts, and packets that were lost."""
+    """Returns the steps across which no clock is drawn: gaps, restarts, and packets that
+    were lost."""
     mean = max(_mean_step(steps), 1)
     late = np.flatnonzero(steps > max(1.8 * _usual_wait(steps), 8 * mean))
     # After a mere delay, the samples that were held up come all at once.

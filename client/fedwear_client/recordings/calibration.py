@@ -33,7 +33,7 @@ class UnitFinder:
         self._asked: set[tuple[SensorName, Recording]] = set()
 
     def settle(self, sensor: SensorName, reading: Reading) -> list[Term]:
-        """The sensor's terms, each with a unit. Raises InputError if none fits."""
+        """Returns the sensor's terms, each with a unit. Raises InputError if none fits."""
         terms = reading.sensors[sensor]
         # Of linear acceleration and gravity, the last shows the unit.
         telling = terms[-1]
@@ -74,7 +74,8 @@ class UnitFinder:
         return guess
 
     def _ask_others(self, sensor: SensorName, term: Term) -> PhysicalUnit | None:
-        """The unit that one of the device's recordings proves, or else that most suggest."""
+        """Returns the unit that one of the device's recordings proves, or else that most
+        suggest."""
         device, sensors = _device(sensor, term), dict.fromkeys((sensor, ACCELERATION))
         for recording in self._recordings:
             if device not in self._shown and (sensor, recording) not in self._asked:

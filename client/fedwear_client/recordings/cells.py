@@ -77,7 +77,7 @@ def is_time_of_day(text: str) -> bool:
 
 
 def parse_offset(text: str) -> float | None:
-    """A UTC offset in microseconds, from `GMT +01:00`, `-0700`, `02:00:00` or `GMT+1`."""
+    """Returns a UTC offset in microseconds, from `GMT +01:00`, `-0700`, `02:00:00` or `GMT+1`."""
     match = re.fullmatch(r"(?i)\s*(?:gmt|utc)?\s*([-+]?)\s*(\d\d?):?(\d\d)?(?::\d\d)?\s*", text)
     if not match or int(match[2]) > 14:
         return None
@@ -85,7 +85,7 @@ def parse_offset(text: str) -> float | None:
 
 
 def tidy(text: str) -> str:
-    """A name as it looks: one Unicode form, single spaces, no terminal codes, 3 for 3.0."""
+    """Returns a name as it looks: one Unicode form, single spaces, no terminal codes, 3 for 3.0."""
     spaced = " ".join(re.sub(r"\x1b\[[0-9;]*m", "", text).split())
     shown = "".join(c for c in spaced if unicodedata.category(c) not in ("Cc", "Cs"))
     return re.sub(r"^(\d+)\.0+$", r"\1", unicodedata.normalize("NFC", shown).strip())
@@ -126,7 +126,7 @@ class Cells:
         return _floats(array)
 
     def instants(self, day_first: bool | None = None) -> Floats:
-        """Whole microseconds since 1970, in which a time without a zone counts as UTC.
+        """Returns whole microseconds since 1970, in which a time without a zone counts as UTC.
 
         Args:
             day_first: The order of a date such as 3/4/2024, which is refused if that is not known.
@@ -139,7 +139,7 @@ class Cells:
         return _microseconds(array)
 
     def zoned(self) -> NDArray[np.bool_]:
-        """Which times state their zone."""
+        """Returns which times state their zone."""
         if pa.types.is_timestamp(self.array.type):
             return np.full(len(self), self.array.type.tz is not None)
         text = self._text().fill_null("")
@@ -168,7 +168,7 @@ class Cells:
         return parse_offset(match["offset"]) if match and match["offset"] else None
 
     def names(self) -> tuple[list[str], NDArray[np.intp]]:
-        """The distinct names, "" for a missing one, and each row's index among them."""
+        """Returns the distinct names, "" for a missing one, and each row's index among them."""
         coded = self._strings().fill_null("").dictionary_encode()
         names = [tidy(name) for name in coded.dictionary.to_pylist()]
         blanked = ["" if name.lower() in MISSING else name for name in names]

@@ -79,7 +79,7 @@ def is_date(microseconds: float) -> bool:
 
 
 def typical_step(times: Floats) -> float:
-    """The mean step between distinct times, gaps aside; NaN if there is none.
+    """Returns the mean step between distinct times, gaps aside; NaN if there is none.
 
     The median alone would misjudge phones, which deliver samples in bursts.
     """

@@ -87,7 +87,7 @@ def sensor_of(quantity: Quantity) -> SensorName:
 
 
 def how_to_state(sensor: SensorName, unit: str | None = None) -> str:
-    """The remedy for a unit that cannot be told."""
+    """Returns the remedy for a unit that cannot be told."""
     own = SENSORS[sensor]
     example = f"'{sensor}={unit or own.unit}'"
     counts = "" if unit else f" For raw counts, give the size of one, as in '1/2048 {own.unit}'."
@@ -102,7 +102,7 @@ def without_unit(name: str) -> str:
 
 
 def quantity_of_file(stem: str) -> Quantity | None:
-    """What a file holds that is named as exports name theirs: ACC, Gyroscope, Raw Data."""
+    """Returns what a file holds that is named as exports name theirs: ACC, Gyroscope, Raw Data."""
     name = plain(stem)
     for quantity, (spellings, _) in _SPELLINGS.items():
         measured = quantity not in ("time", "axis")

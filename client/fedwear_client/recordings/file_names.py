@@ -26,7 +26,7 @@ def words(name: str) -> list[str]:
 
 @lru_cache(maxsize=4096)
 def sensor_word(stem: str) -> tuple[Quantity | None, str]:
-    """The sensor that a name mentions last, and the name without it and without a rate.
+    """Returns the sensor that a name mentions last, and the name without it and without a rate.
 
     Returns:
         ("gyro", "s01") for `s01_GYRO_52Hz`. The sensor may be `COMPANION`, or None.
@@ -47,19 +47,19 @@ def sensor_word(stem: str) -> tuple[Quantity | None, str]:
 
 
 def mentions(name: str, choice: str) -> bool:
-    """Whether a path or a cell names one of the devices in `choice`, which commas separate."""
+    """Says whether a path or a cell names one of the devices in `choice`, which commas separate."""
     wanted, own = filter(None, map(plain, choice.split(","))), words(name)
     return any(word in (plain(name) if len(word) > 3 else own) for word in wanted)
 
 
 def device_word(name: str, known: Iterable[str]) -> tuple[str | None, str]:
-    """The first of the `known` words that a name has, and the name's other words."""
+    """Returns the first of the `known` words that a name has, and the name's other words."""
     own = words(name)
     found = next((word for word in known if word in own), None)
     return found, "_".join(word for word in own if word != found)
 
 
 def person_number(name: str) -> str | None:
-    """The 7 of `sub_07` or `Participant 7`."""
+    """Returns the 7 of `sub_07` or `Participant 7`."""
     match = _PERSON.fullmatch(plain(name))
     return match[1] if match else None

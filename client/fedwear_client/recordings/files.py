@@ -84,7 +84,8 @@ class File:
         return replace(self, parts=self.parts[depth:])
 
     def limit(self, unpacked: int, packed: int | None = None) -> float:
-        """The most that `packed` bytes of it, by default all, may unpack to. Refuses more."""
+        """Returns the most that `packed` bytes of it, by default all, may unpack to.
+        Refuses more."""
         most = min(self.allowance, max(SMALL_BYTES, MAX_RATIO * (packed or self.size)))
         if unpacked > most:
             raise InputError(
@@ -99,7 +100,7 @@ class File:
             return (str(self.path.resolve()), self.members, _stamp(self.path))
 
     def checksum(self) -> int:
-        """The CRC-32 of the content, so that a folder and its zip agree."""
+        """Returns the CRC-32 of the content, so that a folder and its zip agree."""
         if self.crc is not None:
             return self.crc
         crc = 0
@@ -122,7 +123,7 @@ class File:
             yield handle
 
     def blocks(self, size: int) -> Generator[bytes, None, None]:
-        """The content, unpacked if it is gzipped."""
+        """Yields the content, unpacked if it is gzipped."""
         with self.open() as packed:
             gzipped = self.has_suffix(".gz")
             handle = cast(IO[bytes], gzip.GzipFile(fileobj=packed)) if gzipped else packed
@@ -137,7 +138,8 @@ def stem(name: str) -> str:
 
 
 def list_files(path: Path) -> list[File]:
-    """Every visible file of a folder, or the one file that `path` is. Archives stay closed."""
+    """Returns every visible file of a folder, or the one file that `path` is. Archives stay
+    closed."""
     if path.is_file():
         return [File(path, (), (path.name,), path.stat().st_size)]
     if not path.is_dir():
@@ -162,7 +164,7 @@ def list_files(path: Path) -> list[File]:
 
 
 def list_content(path: Path) -> list[File]:
-    """As `list_files`, but a `path` that is a zip stands for its members."""
+    """Lists files as `list_files` does, but a `path` that is a zip stands for its members."""
     files = list_files(path)
     return list_archive(files[0]) if path.is_file() and files[0].has_suffix(".zip") else files
 

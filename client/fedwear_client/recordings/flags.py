@@ -21,7 +21,7 @@ _STILL = 1e-5  # Filters leave this much of a ripple on a constant.
 
 
 def clipped_times(sensor: SensorName, stream: Spooled, scale: float) -> tuple[float, Floats]:
-    """The range that samples pile up at, and the times of those samples, if they do.
+    """Returns the range that samples pile up at, and the times of those samples, if they do.
 
     Args:
         scale: What turns the stream's values into the sensor's own unit.

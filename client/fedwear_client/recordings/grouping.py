@@ -54,7 +54,8 @@ def is_recording(file: File) -> bool:
 
 
 def is_export_file(file: File) -> bool:
-    """Whether it is named for its sensor alone. Apps leave an empty one if the sensor was off."""
+    """Says whether it is named for its sensor alone. Apps leave an empty one if the sensor
+    was off."""
     named = quantity_of_file(file.stem) is not None or is_watch_file(file)
     return named and file.is_table and file.size > 0
 
@@ -122,7 +123,7 @@ def require_one_device(named: dict[str, File], devices: Iterable[str]) -> None:
 
 
 def shared_names(files: Iterable[File]) -> dict[File, str]:
-    """For files that each hold one sensor of a recording, the name that they have in common."""
+    """Returns the name that files have in common, where each holds one sensor of a recording."""
     groups: dict[str, list[tuple[int, str, list[File]]]] = {}
     for file in files:
         word, rest = sensor_word(file.stem)

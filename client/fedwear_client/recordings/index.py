@@ -203,7 +203,7 @@ class SignalWriter:
 def _written_rows(
     ticks: np.typing.NDArray[np.int64], stretches: Sequence[Stretch], starts: Sequence[int]
 ) -> list[int]:
-    """Where rows of a recording's clock were written, for those that lie in a stretch."""
+    """Returns where rows of a recording's clock were written, for those that lie in a stretch."""
     first, stop = np.array([(stretch.first, stretch.stop) for stretch in stretches]).T
     own = (np.searchsorted(first, ticks, "right") - 1).clip(min=0)
     inside = (ticks >= first[own]) & (ticks < stop[own])

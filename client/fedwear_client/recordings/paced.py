@@ -56,7 +56,7 @@ class PacedStream(Spooled):
 
     @staticmethod
     def _slack(step: float) -> float:
-        """The most by which a block may start late without a sample having been lost."""
+        """Returns the most by which a block may start late without a sample having been lost."""
         return 20 * step
 
     def doubles_back(self, *, allow_copies: bool) -> bool:
@@ -86,7 +86,7 @@ class PacedStream(Spooled):
         return times, channels, values[channels, rows]
 
     def interpolate(self, origin: float, asked: Floats) -> Values:
-        """(width, times) at ascending times after `origin`, which lie in one gap-free run."""
+        """Returns (width, times) at ascending times after `origin`, within one gap-free run."""
         runs = self.coverage
         run = max(np.searchsorted(runs.first, origin + asked[len(asked) // 2], "right") - 1, 0)
         low = max(origin + asked[0], runs.first[run])
@@ -125,7 +125,7 @@ class PacedStream(Spooled):
         return pairwise([*marks, np.inf])
 
     def _read(self, first: int, stop: int) -> Values:
-        """(width, rows)."""
+        """Returns (width, rows)."""
         found = np.empty((self.width, stop - first), np.float32)
         blocks = np.searchsorted(self._edges, (first, stop - 1), "right") - 1
         for begin, end in pairwise(self._edges[blocks[0] : blocks[1] + 2]):

@@ -37,12 +37,12 @@ class PeopleIndex(Record):
 
 
 def match_key(name: str) -> str:
-    """A name without case or leading zeros, which spreadsheets change."""
+    """Returns a name without case or leading zeros, which spreadsheets change."""
     return re.sub(r"(?<!\d)0+(?=\d)", "", stem(tidy(name)).casefold().replace("\\", "/"))
 
 
 def people_in(file: File) -> dict[str, str]:
-    """The people that a table's subject column names, by `match_key`.
+    """Returns the people that a table's subject column names, by `match_key`.
 
     A table that cannot be read names nobody. Loading it reports the fault.
     """
@@ -114,7 +114,7 @@ class RowFilter:
             self._choice = None
 
     def rows(self, block: Block, dropped: Counter[str]) -> NDArray[np.bool_] | None:
-        """Which rows of a block to keep, or None for all."""
+        """Returns which rows of a block to keep, or None for all."""
         kept = None
         if self._person is not None:
             names, codes = block[self._person].names()

@@ -116,7 +116,8 @@ class Matching:
 
 
 def _covered(spans: Floats, alignment: Alignment) -> Floats:
-    """How much of a recording (labels, 2) spans cover as they stand, and under each shift."""
+    """Returns how much of a recording (labels, 2) spans cover as they stand, and under each
+    shift."""
     rows = np.array([(s.first, s.stop) for s in alignment.stretches]).reshape(-1, 2)
     if not len(rows):
         return np.zeros(len(_SHIFTS) + 1)

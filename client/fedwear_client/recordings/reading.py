@@ -112,7 +112,8 @@ def _choose_sources(
     options: ReadingOptions,
     problems: ProblemList,
 ) -> dict[Quantity, SensorFile]:
-    """The first file that holds each wanted quantity. Files named for others stay closed."""
+    """Returns the first file that holds each wanted quantity. Files named for others stay
+    closed."""
     wanted = {*sensors, *(("linear", "gravity") if ACCELERATION in sensors else ())}
     files, sources = reading.recording.sensor_files, dict[Quantity, SensorFile]()
     for file in files:

@@ -38,20 +38,21 @@ class Pieces:
     sealed: bool
 
     def times(self, per_row: int = 1) -> Floats:
-        """(count, length * per_row) microseconds after `origin`."""
+        """Returns (count, length * per_row): microseconds after `origin`."""
         first, size = self.first * per_row, self.count * self.length * per_row
         ticks = np.arange(first, first + size, dtype=float)
         ticks *= SECOND / (self.rate * per_row)
         return ticks.reshape(self.count, -1)
 
     def edges(self) -> Floats:
-        """(count + 1,), rounded so that neighbouring calls agree on who owns each sample."""
+        """Returns (count + 1,), rounded so that neighbouring calls agree on who owns each
+        sample."""
         rows = self.first + self.length * np.arange(self.count + 1)
         return np.asarray(np.rint(rows * (SECOND / self.rate)))
 
 
 def reach(rate: float, sensors: Iterable[SensorName] = SENSORS) -> int:
-    """How many rows to either side can affect a row."""
+    """Returns how many rows to either side can affect a row."""
     banded = any(SENSORS[sensor].band for sensor in sensors)
     return ALIAS_ROWS + 1 + banded * math.ceil(_BAND_SECONDS * rate)
 
@@ -67,7 +68,7 @@ def oversampling(stream: Series, rate: float) -> int:
 
 
 def resample(stream: Series, pieces: Pieces) -> Signal:
-    """(channels, count, length), NaN throughout a piece without a sample.
+    """Returns (channels, count, length), NaN throughout a piece without a sample.
 
     A faster stream is interpolated at a multiple of the rate, low-passed, and thinned.
     """
@@ -105,7 +106,7 @@ def denoise(sensor: SensorName, signal: Signal, rate: float) -> Signal:
 
 
 def hold(stream: Series, pieces: Pieces) -> Floats:
-    """(count, length): the label of the latest sample, NaN if there is none nearby."""
+    """Returns (count, length): the label of the latest sample, NaN if there is none nearby."""
     times, values = _samples(stream, pieces)
     if not len(times):
         return np.full((pieces.count, pieces.length), np.nan)
@@ -188,7 +189,7 @@ def _filter(signal: Signal, kernel: Floats, stride: int) -> Signal:
 
 @lru_cache(maxsize=16)
 def _banded(packed: bytes, stride: int, kind: np.dtype[np.floating[Any]]) -> Signal:
-    """(parts, samples, rows): what each block of samples adds to a block of rows."""
+    """Returns (parts, samples, rows): what each block of samples adds to a block of rows."""
     kernel, hop = np.frombuffer(packed), _BLOCK_ROWS * stride
     matrix = np.zeros((-(-(hop - stride + len(kernel)) // hop) * hop, _BLOCK_ROWS), kind)
     for row in range(_BLOCK_ROWS):

@@ -153,7 +153,10 @@ def named_sheet(
 
 
 def find_feeds(names: Sequence[str], candidate: Candidate) -> dict[Quantity, Feed]:
-    """The best-named columns of each quantity. Raises InputError if a wanted one's are unsound."""
+    """Returns the best-named columns of each quantity.
+
+    Raises InputError if a wanted one's are unsound.
+    """
     spellings: dict[tuple[Quantity, int], list[tuple[int, Column]]] = {}
     for index, name in enumerate(names):
         if (column := recognise(name)) and column.quantity != "time":
@@ -180,7 +183,7 @@ def find_feeds(names: Sequence[str], candidate: Candidate) -> dict[Quantity, Fee
 def timed_by(
     sheet: Sheet, index: int, unit: PhysicalUnit | None = None, day_first: bool | None = None
 ) -> Sheet:
-    """The sheet on the clock of one of its columns."""
+    """Returns the sheet on the clock of one of its columns."""
     cells = head_cells(sheet.table, index)
     texts = cells.array.to_pylist()
     numeric = any(is_number(text) and "inf" not in text.lower() for text in texts)
@@ -196,7 +199,7 @@ def timed_by(
 
 
 def first_times(sheet: Sheet) -> Floats:
-    """The times of a sheet's first rows, or none if they cannot be read."""
+    """Returns the times of a sheet's first rows, or none if they cannot be read."""
     assert sheet.time is not None
     try:
         return replace(sheet.clock).read(head_cells(sheet.table, sheet.time))
@@ -205,7 +208,8 @@ def first_times(sheet: Sheet) -> Floats:
 
 
 def _timed(sheet: Sheet, clocks: list[tuple[int, Column]], day_first: bool | None) -> Sheet:
-    """The best-named clock, unless it is local and another is as fine and holds Unix times."""
+    """Returns the best-named clock, unless it is local and another is as fine and holds
+    Unix times."""
     best, *others = (timed_by(sheet, index, column.unit, day_first) for index, column in clocks)
     read = [(each, first_times(each)) for each in ([best, *others] if others else ())]
     dated = [(each, times) for each, times in read if len(times) and is_date(times[0])]

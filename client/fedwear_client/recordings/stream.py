@@ -26,7 +26,9 @@ OPENING, LONGEST_OPENING = 5.5 * SECOND, 60 * SECOND
 
 
 def opening_end(times: Floats) -> float:
-    """When sorted samples have run long enough to show their rate; infinite if they have not."""
+    """Returns when sorted samples have run long enough to show their rate; infinite if they have
+    not.
+    """
     elapsed = np.diff(times).clip(max=OPENING / GAP_STEPS).cumsum()
     return float(np.append(times[1:], np.inf)[np.searchsorted(elapsed, OPENING)])
 
@@ -115,7 +117,7 @@ class Series(ABC):
         return Coverage(first[last > first], last[last > first], repeats)
 
     def _ranges(self, strides: int) -> Iterator[tuple[float, float]]:
-        """All of time, in spans whose samples fit in memory."""
+        """Yields all of time, in spans whose samples fit in memory."""
         yield -np.inf, np.inf
 
 
@@ -133,11 +135,13 @@ class Spooled(Series):
 
     @abstractmethod
     def doubles_back(self, *, allow_copies: bool) -> bool:
-        """Whether the clock restarts over time already recorded, so that sorting would mix."""
+        """Says whether the clock restarts over time already recorded, so that sorting would mix."""
 
     @abstractmethod
     def beyond(self, block: int, size: float) -> tuple[Floats, NDArray[np.intp], Values]:
-        """The time, channel and value of everything in one block that is larger than `size`."""
+        """Returns the time, channel and value of everything in one block that is larger than
+        `size`.
+        """
 
     def note_peak(self, values: Values) -> None:
         self.peaks.append(float(max(values.max(), -values.min())))
@@ -208,7 +212,7 @@ class SortedStream(Spooled):
         return times[rows], channels, values[rows, channels]
 
     def stands_still(self) -> bool:
-        """Whether too many rows share a time. They could only be read all at once."""
+        """Says whether too many rows share a time. They could only be read all at once."""
         counts = np.unique(self._marks, return_counts=True)[1]
         return bool(counts.max(initial=0) * _STRIDE > MAX_AT_ONE_TIME)
 

@@ -147,7 +147,7 @@ def find_owner(path: Path, options: ReadingOptions = NO_OPTIONS) -> Subject:
 
 
 def named_people(files: Sequence[File]) -> dict[str, str]:
-    """The files and folders that are named like `subject_07`, by their number."""
+    """Returns the files and folders that are named like `subject_07`, by their number."""
     parts = (part for file in files for part in (*file.parts[:-1], file.stem))
     return {number: part for part in parts if (number := person_number(part))}
 

@@ -99,7 +99,7 @@ def open_table(
 
 
 def head_cells(table: FileTable, column: int, rows: int | None = None) -> Cells:
-    """The first rows of one column."""
+    """Returns the first rows of one column."""
     texts = [row[column] if column < len(row) else "" for row in table.head[:rows]]
     name = table.names[column] if column < len(table.names) else str(column + 1)
     return Cells(pa.array(texts, pa.string()), table.file, name, decimal_commas=True)
@@ -116,7 +116,7 @@ class DelimitedText:
     decimal_commas: bool
 
     def without_first(self, rows: int) -> "DelimitedText":
-        """For formats whose first rows of numbers describe the rest."""
+        """Drops the first rows of numbers, in formats where those describe the rest."""
         with closing(_whole_lines(self.file, MAX_LINE_BYTES)) as blocks:
             lines = next(blocks)[self.offset :].splitlines(keepends=True)
         filled = (i for i, line in enumerate(lines) if line.strip(b" \t\r\n,;"))

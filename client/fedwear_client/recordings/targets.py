@@ -66,7 +66,7 @@ def resolve_targets(
 
 
 def target_of_table(file: File) -> str | None:
-    """The target that a file is named for: `mood` for `Mood Labels.csv`."""
+    """Returns the target that a file is named for: `mood` for `Mood Labels.csv`."""
     match = re.fullmatch(r"(.*?[^\W_])[\W_]*labels", file.stem.strip(), re.IGNORECASE)
     if not match or not file.is_table or file.has_samples:
         return None

@@ -39,7 +39,8 @@ class UnitGuess:
 
 
 def candidate_ranges(sensor: SensorName, extra: PhysicalUnit | None = None) -> Ranges:
-    """The units that may be assumed, each with the range of typical sizes that it explains."""
+    """Returns the units that may be assumed, each with the range of typical sizes that it
+    explains."""
     row = SENSORS[sensor]
     ranges = {row.unit_named(name): limits for name, limits in row.guesses.items()}
     return ranges | ({extra: (0.8 / extra.scale, 1.25 / extra.scale)} if extra else {})
@@ -65,7 +66,7 @@ def guess_unit(
 
 
 def misfit(file: File, sensor: SensorName, size: float) -> InputError:
-    """The error for values that fit no unit."""
+    """Returns the error for values that fit no unit."""
     if sensor == ACCELERATION and size < 0.5:
         return gravity_free(file)
     units = ", ".join(SENSORS[sensor].guesses)
@@ -116,7 +117,9 @@ def gravity_free(file: File | str) -> InputError:
 
 
 def includes(acceleration: Series, gravity: Series) -> bool:
-    """Whether acceleration has in it the gravity that was recorded beside it, in any known unit."""
+    """Says whether acceleration has in it the gravity that was recorded beside it, in any known
+    unit.
+    """
     looks = _side_by_side(acceleration, gravity, SECOND)
     own, down = (np.concatenate([look[i] for look in looks] or [np.empty((0, 3))]) for i in (0, 1))
     if not (usable := np.isfinite(own + down).all(1) & down.any(1) & own.any(1)).any():
@@ -134,7 +137,8 @@ def _sizes(channels: Floats) -> Floats:
 
 
 def _gravity(values: Floats, rate: float) -> tuple[float, bool]:
-    """The size of gravity in (rows, 3) acceleration, or 0 if it has none, and whether it was calm.
+    """Returns the size of gravity in (rows, 3) acceleration, or 0 if it has none, and whether it
+    was calm.
 
     Calm moments show it closely. Without them, motion mostly cancels over a second.
     """

@@ -40,11 +40,12 @@ class Timebase:
 
     @classmethod
     def of_device(cls, offset: float | None = None) -> "Timebase":
-        """A clock that was set to local time once, at that UTC offset if it is known."""
+        """Returns a clock that was set to local time once, at that UTC offset if it is known."""
         return cls(local=True, offsets=[] if offset is None else [(0, offset)], steady=True)
 
     def dated(self, elapsed: Floats, *, ending: bool = False) -> Floats:
-        """The dates of elapsed times. At a pause, one that is `ending` belongs before it."""
+        """Returns the dates of elapsed times. At a pause, one that is `ending` belongs
+        before it."""
         since, date = np.array(self.starts).T
         run = (np.searchsorted(since, elapsed, "left" if ending else "right") - 1).clip(min=0)
         return np.asarray(elapsed + (date - since)[run])

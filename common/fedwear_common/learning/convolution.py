@@ -43,7 +43,7 @@ class TimeConv(nn.Linear):
         return as_signal(functional.conv2d(as_image(signal), self.filters(weight), bias, *geometry))
 
     def patches(self, signal: Tensor) -> Tensor:
-        """(windows, steps, kernel * channels), as overlapping views."""
+        """Returns (windows, steps, kernel * channels), as overlapping views."""
         flat = functional.pad(signal, (0, 0, self.padding, self.padding)).flatten(1)
         return flat.unfold(1, self.in_features, self.stride * signal.shape[2])
 

@@ -17,7 +17,7 @@ def unpack_gram(upper: Tensor, side: int) -> Tensor:
 
 
 def solve_ridge(gram: Tensor, width: int, embedding: int, penalty: tuple[float, float]) -> Tensor:
-    """(width + 1, outputs), the bias last. `gram` is AᵀA for rows of [inputs, 1, targets].
+    """Returns (width + 1, outputs), the bias last. `gram` is AᵀA for rows of [inputs, 1, targets].
 
     The penalties are on the mean loss: for the first `embedding` inputs, and for the others.
     """

@@ -29,7 +29,7 @@ def chosen_settings(
     config: str | Path | None = None,
     overrides: Mapping[str, object] | Iterable[str] = (),
 ) -> Layer:
-    """A file, then overrides (a mapping, or `key=value` texts), then the options that are set."""
+    """Combines a file, then overrides (a mapping, or `key=value` texts), then the set options."""
     layer: dict[str, object] = {}
     if isinstance(overrides, Mapping):
         layer |= dotted(overrides)

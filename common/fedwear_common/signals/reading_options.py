@@ -69,7 +69,7 @@ class ReadingOptions(Record):
         return hash(self.pack())
 
     def unit(self, name: str) -> PhysicalUnit | None:
-        """The stated unit of a sensor, or of "time"."""
+        """Returns the stated unit of a sensor, or of "time"."""
         return parse_unit(self.units[name], _UNITS[name]) if name in self.units else None
 
 

@@ -222,7 +222,8 @@ SensorName = Annotated[str, AfterValidator(_known)]
 
 
 def columns(sensors: Sequence[SensorName]) -> dict[SensorName, slice]:
-    """Where each sensor sits on the channel axis of a signal that holds `sensors` in order."""
+    """Returns where each sensor sits on the channel axis of a signal that holds `sensors`
+    in order."""
     placed, first = {}, 0
     for name in sensors:
         placed[name] = slice(first, first := first + len(SENSORS[name].channels))
@@ -236,7 +237,9 @@ def channel_count(sensors: Sequence[SensorName]) -> int:
 def lowest_motion_rates(
     sensors: Iterable[SensorName], rate: float | None
 ) -> tuple[tuple[SensorName, float], ...]:
-    """The `Preparation.lowest_rates` that set one rate for all motion, or none if it is None."""
+    """Returns the `Preparation.lowest_rates` that set one rate for all motion, or none if it is
+    None.
+    """
     return tuple((name, rate) for name in sensors if rate is not None and SENSORS[name].is_motion)
 
 

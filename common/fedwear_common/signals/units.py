@@ -38,7 +38,7 @@ _NUMBER = r"(\d{1,9}(?:\.\d{1,12})?)"
 
 @lru_cache(maxsize=1024)
 def plain(name: str) -> str:
-    """A name without case, spaces or punctuation. The signs of units become words."""
+    """Returns a name without case, spaces or punctuation. The signs of units become words."""
     folded = unicodedata.normalize("NFKC", name).casefold()
     return re.sub(
         r"[\W_]", "", folded.replace("%", "percent").replace("°", "deg").replace("μ", "u")
@@ -46,7 +46,7 @@ def plain(name: str) -> str:
 
 
 def parse_unit(text: str, units: UnitSpellings) -> PhysicalUnit | None:
-    """One of `units`, or a step of one: `1/2048 g`, `2048 counts/g` or `0.061 mg`."""
+    """Returns one of `units`, or a step of one: `1/2048 g`, `2048 counts/g` or `0.061 mg`."""
     text = text.strip()
     divided = re.fullmatch(rf"1 ?/ ?{_NUMBER} ?(\D.*)", text) or re.fullmatch(
         rf"(?i){_NUMBER} ?(?:counts?|lsb) ?(?:/|per |an? ) ?(\D.*)", text

@@ -38,7 +38,7 @@ def _like(windows: Tensor, values: NDArray[np.generic]) -> Tensor:
 
 
 def _take(windows: Tensor, rows: NDArray[np.integer]) -> Tensor:
-    """Whole rows (windows, steps), each from its own window."""
+    """Returns whole rows (windows, steps), each from its own window."""
     count, length, channels = windows.shape
     flat = torch.from_numpy((rows + length * np.arange(count)[:, None]).ravel())
     taken = windows.reshape(-1, channels).index_select(0, flat.to(windows.device))
@@ -46,7 +46,7 @@ def _take(windows: Tensor, rows: NDArray[np.integer]) -> Tensor:
 
 
 def _sample(windows: Tensor, at: NDArray[np.floating]) -> Tensor:
-    """Linear interpolation at fractional rows (windows, steps)."""
+    """Interpolates linearly at fractional rows, (windows, steps)."""
     across = _like(windows, at * (2 / (windows.shape[1] - 1)) - 1)
     grid = torch.stack([across, torch.zeros_like(across)], -1)[:, None]
     image = windows.transpose(1, 2)[:, :, None]
@@ -55,7 +55,7 @@ def _sample(windows: Tensor, at: NDArray[np.floating]) -> Tensor:
 
 
 def _transform(windows: Tensor, by: Augmenter, matrices: NDArray[np.floating]) -> Tensor:
-    """One (3, 3) matrix a window, for all its vector sensors: they sit in the same device."""
+    """Applies one (3, 3) matrix a window to all its vector sensors, which share a device."""
     whole = np.tile(np.eye(windows.shape[2]), (len(windows), 1, 1))
     for name, place in columns(by.sensors).items():
         if SENSORS[name].is_vector:
@@ -78,7 +78,7 @@ def scaling(windows: Tensor, by: Augmenter) -> Tensor:
 
 
 def amplitude(windows: Tensor, by: Augmenter) -> Tensor:
-    """More or less vigour: scales the motion about its mean, so gravity keeps its size."""
+    """Scales the motion about its mean, for more or less vigour. Gravity keeps its size."""
     mean = windows.mean(1, keepdim=True)
     factors = _like(windows, _log_uniform(by, by.views.amplitude, len(windows)))
     return torch.lerp(mean, windows, factors[:, None])
@@ -148,7 +148,7 @@ def crop(windows: Tensor, by: Augmenter) -> Tensor:
 
 
 def speed(windows: Tensor, by: Augmenter) -> Tensor:
-    """A crop played faster or slower: another cadence."""
+    """Plays a crop faster or slower, for another cadence."""
     return _excerpt(windows, by, by.views.speed)
 
 

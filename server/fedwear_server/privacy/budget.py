@@ -33,7 +33,7 @@ def _noise(design: Design, stage: str, multiplier: float, steps: int) -> Noise:
 
 
 def plan_budget(design: Design, steps: Sequence[Step]) -> dict[str, Event]:
-    """For each private stage, the most that a subject releases in it."""
+    """Returns, for each private stage, the most that a subject releases in it."""
     settings, privacy = design.settings, design.settings.privacy
     if privacy.epsilon is None:
         return {}

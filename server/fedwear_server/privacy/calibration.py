@@ -20,8 +20,11 @@ class Demand:
     event: Event
 
     def multiplier(self, strength: float) -> float:
-        """The noise at which the stage is about as revealing as one Gaussian release whose squared
-        sensitivity over variance is `strength`. Such strengths add up (Dong, Roth and Su 2022)."""
+        """Returns the noise at which the stage is about as revealing as one Gaussian release whose
+        squared sensitivity over variance is `strength`.
+
+        Such strengths add up (Dong, Roth and Su 2022).
+        """
         steps, rate = self.event.steps, self.event.sample_rate
         inverse = strength / steps if rate == 1 else log1p(strength / steps / rate**2)
         return min(max(1 / sqrt(inverse), LEAST_MULTIPLIER), MOST_MULTIPLIER)
@@ -37,7 +40,9 @@ def calibrate(
     guarantee: Guarantee,
     earlier: Collection[tuple[Event, ...]] = (),
 ) -> dict[str, Event]:
-    """The least noise that keeps everyone within the budget, after any of the `earlier` spends."""
+    """Returns the least noise that keeps everyone within the budget, after any of the `earlier`
+    spends.
+    """
     whole = sum(demand.share for demand in demands.values())
     # Accountants with their default precision report up to 0.01 more than the true epsilon.
     target = budget - min(0.012, budget / 4)

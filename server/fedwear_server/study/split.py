@@ -15,7 +15,7 @@ class Split(Record):
 
 
 def splits(settings: Settings, subjects: Sequence[str], usual: Sequence[str] | None) -> list[Split]:
-    """One split, or one for each fold. `subjects` is in natural order.
+    """Returns one split, or one for each fold. `subjects` is in natural order.
 
     `usual` is the data set's own test subjects; without any, every fifth subject is tested.
     """

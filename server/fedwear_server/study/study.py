@@ -75,7 +75,7 @@ class Study:
         return [*steps, Phase("evaluate", 1, 0.5)]
 
     def scores_ahead(self, subject: str, state: Checkpoint | None) -> int:
-        """The most of its own scores that a held-out subject is still to be asked for."""
+        """Returns the most of its own scores that a held-out subject is still to be asked for."""
         if state and any(subject in known for known in state.scores.values()):
             return 0
         models = 2  # The linear heads, and the final model.

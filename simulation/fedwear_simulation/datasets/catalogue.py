@@ -43,14 +43,16 @@ def built_in(name: str) -> Dataset | None:
 
 
 def public_facts(name: str | None) -> tuple[str, tuple[str, ...], Protocols] | None:
-    """The name, subjects and protocols of a built-in set that only a download could open."""
+    """Returns the name, subjects and protocols of a built-in set that only a download could
+    open."""
     if name not in (None, "motionsense"):
         return None
     return motionsense.NAME, motionsense.SUBJECTS, motionsense.PROTOCOLS
 
 
 def placement(name: str) -> str | None:
-    """Where the people of the built-in set with this `Dataset.name` carried their device."""
+    """Returns where the people of the built-in set with this `Dataset.name` carried their
+    device."""
     return "in a front trouser pocket" if name.startswith(motionsense.NAME) else None
 
 

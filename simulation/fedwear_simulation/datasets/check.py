@@ -59,7 +59,7 @@ class SubjectCheck(Record):
 
     @model_serializer(mode="wrap")
     def _with_presets(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """The presets' labels also stand under their own names."""
+        """Lists the presets' labels under their own names too."""
         fields: dict[str, Any] = dump(self)
         labels = fields["labels"]
         return fields | {ACTIVITY: labels.get(ACTIVITY, {}), FATIGUE: labels.get(FATIGUE)}

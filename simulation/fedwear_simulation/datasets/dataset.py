@@ -59,7 +59,9 @@ class Dataset(Protocol):
 
 
 def wanted_labels(labels: Mapping[str, Labels], preparation: Preparation) -> Mapping[str, Labels]:
-    """A built-in data set's labels, for the targets that a preparation names and in their kinds."""
+    """Returns a built-in data set's labels, for the targets that a preparation names and in their
+    kinds.
+    """
     if preparation.targets is None:
         return labels
     wanted = {}

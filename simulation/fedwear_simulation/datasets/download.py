@@ -37,7 +37,7 @@ class Download:
         return cache_folder() / self.url.rpartition("/")[2]
 
     def fetch(self) -> Path:
-        """The cached file. Only verified bytes ever get its name."""
+        """Returns the cached file. Only verified bytes ever get its name."""
         try:
             if not self.path.is_file():
                 content = self._receive()

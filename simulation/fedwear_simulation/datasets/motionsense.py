@@ -56,7 +56,7 @@ class MotionSense:
 
     @classmethod
     def find(cls, path: Path) -> Self | None:
-        """None if `path` is laid out otherwise. No content is read."""
+        """Returns None if `path` is laid out otherwise. No content is read."""
         path = path.resolve()
         copies: dict[Path, dict[str, list[File]]] = {}
         others = []

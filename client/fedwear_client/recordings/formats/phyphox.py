@@ -44,7 +44,7 @@ def _pressure(name: str) -> str:
 
 
 def _notes(candidate: Candidate) -> list[File]:
-    """The export's `meta/time.csv`, also if the user has named just one of its files."""
+    """Returns the export's `meta/time.csv`, also if the user has named just one of its files."""
     file = candidate.file
     found = [f for f in candidate.siblings if [plain(f.stem), *f.parts[-2:-1]] == ["time", "meta"]]
     if not found and not file.members and (path := file.path.parent / "meta/time.csv").is_file():

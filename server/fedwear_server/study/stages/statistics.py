@@ -104,7 +104,8 @@ def _standardise(target: str, rounds: Rounds) -> None:
 
 
 def _sizes(rounds: Rounds, target: str) -> Tensor:
-    """The public size that each of a head's inputs is brought to. The clips follow from it."""
+    """Returns the public size that each of a head's inputs is brought to. The clips follow
+    from it."""
     sizes, embedding = torch.full([rounds.model.heads[target].width], 0.75), rounds.model.width
     if rounds.settings.privacy.unit == "subject" and embedding < len(sizes):
         # Each input brings its own noise, so the many learned ones must not drown the few fixed.

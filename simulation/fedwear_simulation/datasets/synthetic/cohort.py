@@ -61,7 +61,7 @@ class Synthetic:
 
     @classmethod
     def named(cls, name: str) -> Self:
-        """From `synthetic` or `synthetic:N`."""
+        """Opens `synthetic` or `synthetic:N`."""
         _, colon, count = name.partition(":")
         if not colon:
             return cls()
@@ -117,7 +117,7 @@ class Synthetic:
 
 
 def _activity(schedule: Schedule, rate: float, kept: int) -> Labels:
-    """The settled part of each labelled bout, where every recording keeps `kept` rows."""
+    """Returns the settled part of each labelled bout, where every recording keeps `kept` rows."""
     recording = np.arange(len(schedule.activity)) // BOUTS_EACH
     times = np.stack(
         [schedule.edges[:-1] + SETTLING_SECONDS, schedule.edges[1:] - SETTLING_SECONDS]

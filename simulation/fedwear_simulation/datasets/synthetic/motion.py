@@ -27,7 +27,7 @@ _CLIMB = {"upstairs": 0.25, "downstairs": -0.3}  # Metres a second.
 
 
 def motion(schedule: Schedule, rate: float, sensor: MotionSensor) -> NDArray[np.float32]:
-    """(recordings, rows, 3) in the axes of the device."""
+    """Returns (recordings, rows, 3): in the axes of the device."""
     times, bouts = clock(rate).ravel(), schedule.bouts()
     tired = schedule.fatigue.repeat(BOUTS_EACH) / 10 - 0.5
 
@@ -71,7 +71,9 @@ def motion(schedule: Schedule, rate: float, sensor: MotionSensor) -> NDArray[np.
 
 
 def magnetic_field(schedule: Schedule, rate: float) -> NDArray[np.float32]:
-    """(recordings, rows, 3) the Earth's field, as the person leans and, while moving, turns."""
+    """Returns (recordings, rows, 3): the Earth's field, as the person leans and, while moving,
+    turns.
+    """
     random, times, bouts = randomness(schedule.person, "mag"), clock(rate).ravel(), schedule.bouts()
     pace = schedule.settled(np.array([bout.effort for bout in bouts]), times)
     heading = wander(random, times, 40) + 0.3 * pace * wander(random, times, 1)
@@ -82,7 +84,9 @@ def magnetic_field(schedule: Schedule, rate: float) -> NDArray[np.float32]:
 
 
 def air_pressure(schedule: Schedule, rate: float) -> Floats:
-    """(recordings, rows) the day's weather, less 0.12 hPa for each metre of stairs climbed."""
+    """Returns (recordings, rows): the day's weather, less 0.12 hPa for each metre of stairs
+    climbed.
+    """
     random, times = randomness(schedule.person, "baro"), clock(rate)
     climb = np.array([_CLIMB.get(CLASSES[index], 0.0) for index in schedule.activity])
     metres = np.interp(times, schedule.edges, np.r_[0, np.cumsum(climb * np.diff(schedule.edges))])
@@ -93,7 +97,7 @@ def air_pressure(schedule: Schedule, rate: float) -> Floats:
 def _stride_shapes(
     schedule: Schedule, sensor: MotionSensor, asymmetry: float, random: np.random.Generator
 ) -> NDArray[np.complex128]:
-    """(bouts, 3, harmonics) the Fourier coefficients of one stride."""
+    """Returns (bouts, 3, harmonics): the Fourier coefficients of one stride."""
     bouts = schedule.bouts()
     size = np.array([getattr(bout, sensor) for bout in bouts])[:, :, None]
     overtone = np.array([bout.harshness * np.exp(1j * bout.heel_lag) for bout in bouts])

@@ -83,7 +83,9 @@ def _beats_a_minute(schedule: Schedule, random: np.random.Generator) -> Floats:
 
 
 def _pulse(random: np.random.Generator, harmonics: int) -> Floats:
-    """One beat about zero: a steep systolic wave, then its reflection after the dicrotic notch."""
+    """Returns one beat about zero: a steep systolic wave, then its reflection after the dicrotic
+    notch.
+    """
     systolic = np.exp(-(((_BEAT - 0.2) / np.where(_BEAT < 0.2, 0.08, 0.14)) ** 2))
     reflected = np.exp(-(((_BEAT - random.uniform(0.46, 0.52)) / 0.16) ** 2))
     spectrum = np.fft.rfft(systolic + random.uniform(0.2, 0.4) * reflected)

@@ -82,7 +82,7 @@ class Schedule:
 
 
 def clock(rate: float) -> Floats:
-    """(recordings, rows) the time of every sample."""
+    """Returns (recordings, rows): the time of every sample."""
     return SECONDS * np.arange(RECORDINGS)[:, None] + np.arange(ceil(SECONDS * rate)) / rate
 
 
