@@ -21,6 +21,7 @@ from fedwear_server.deployment.deployment import BUSY, DeployedRun, check_held_o
 from fedwear_server.deployment.fleet import Fleet
 from fedwear_server.deployment.listing import described, listed
 from fedwear_server.deployment.status import Patience, study_lock
+from fedwear_server.deployment.tracker import asking_rounds
 from fedwear_server.study.design import Design
 from fedwear_simulation.datasets.catalogue import open_dataset
 
@@ -36,7 +37,7 @@ def check_study(run: DeployedRun, patience: Patience, pilot: str | None) -> Iter
     """
     [study] = run.studies
     design, budget = study.design, study.design.settings.privacy.epsilon
-    rounds = sum(phase.rounds for phase in study.phases[:-1])
+    rounds = asking_rounds(study.phases[:-1])
     cost = f"It costs each up to epsilon {budget:g}" if budget else "It has no privacy guarantee"
     yield f"The study has {rounds} rounds, for {len(design.split.train)} devices. {cost}."
     if pilot:

@@ -69,7 +69,7 @@ fedwear server run "$server" --config "${STUDY:-$here/motionsense.toml}" --epsil
 visits=0
 while state=$(fact State) && [[ $state != finished* ]]; do
     [[ $state != stopped* ]] || { echo "$state" >&2 && exit 1; }
-    echo "Round $(fact Round). Spent: $(fact Spent)."
+    echo "Spent: $(fact Spent)."
     for name in "${train[@]}"; do
         visit "$name"
         case $((visits += 1)) in

@@ -19,6 +19,7 @@ from fedwear_common.protocol.messages import Request, Response
 from fedwear_server.deployment import availability
 from fedwear_server.deployment.certificates import new_key
 from fedwear_server.deployment.fleet import Fleet
+from fedwear_server.deployment.peer_rounds import PeerFederation
 
 pytestmark = needs_nginx
 NAMES = "1234"
@@ -216,9 +217,10 @@ def test_a_device_whose_clock_is_wrong_takes_the_servers(site, monkeypatch, erro
         assert fleet.ask("query", {"4": {}})
 
 
-def test_below_the_quorum_it_says_so_truly_and_latecomers_join(site, study):
+def test_below_the_quorum_it_says_so_truly_and_latecomers_join(site, study, monkeypatch):
+    monkeypatch.setattr(PeerFederation, "_await", lambda *_: None)  # The absent get no deadline.
     site.unhost("3", "4")
-    ran = fedwear(*study.command("--deadline=1", "--wait=0"))
+    ran = fedwear(*study.command("--wait=0"))
     assert ran.status == 1 and study.spent("1") == 0
     assert "2 devices are ready, and a round needs 3 (3, 4: not connected)" in ran.text
 
@@ -238,7 +240,7 @@ def test_below_the_quorum_it_says_so_truly_and_latecomers_join(site, study):
     succeed(*study.command())
     assert site.json(study.out, "privacy")["subjects"].keys() == set("12345")
     site.unhost("5")
-    ran = fedwear(*site.study("strict", *FLAGS, "--deadline=2", "--wait=0", "--quorum=5"))
+    ran = fedwear(*site.study("strict", *FLAGS, "--wait=0", "--quorum=5"))
     assert ran.status == 1 and "add --quorum" in ran.text
     succeed("server", "revoke", site.server.path, "5")
 
@@ -272,3 +274,9 @@ def test_a_device_is_cut_off(site, study, tmp_path):
         assert study.run("--deadline=20")[-1] == 3
         cable.whole.set()
         site.unhost("4")
+
+
+def test_a_device_that_is_revoked_is_told_so(site, caplog):
+    until(lambda: site.connected("3"))
+    succeed("server", "revoke", site.server.path, "3")
+    until(lambda: "It is not enrolled, or was revoked" in caplog.text)

@@ -13,7 +13,7 @@ from fedwear_client.deployment.client_app import client_app, reply_to
 from fedwear_client.deployment.folder import DeviceFolder
 from fedwear_common.errors import InputError, StudyError
 from fedwear_common.flower.envelope import parts_of
-from fedwear_common.flower.internals import Rejected, SuperNode, UnknownKey, Unreachable
+from fedwear_common.flower.internals import Rejected, SuperNode, Unreachable
 from fedwear_common.storage import exclusive, write_atomically
 
 log = logging.getLogger(__name__)
@@ -76,30 +76,34 @@ class _Node:
         return self._folder.stamp() == self._stamp
 
     def work(self) -> None:
-        pause, reported, failures, began = 1.0, "", 0, time.monotonic()
+        pause, reported, failures, refusals, began = 1.0, "", 0, 0, time.monotonic()
         while self._consented:
             try:
                 with closing(self._open()) as node:
                     self._connect(node)
-                    pause, reported, failures = 1.0, "", 0
+                    pause, reported, failures, refusals = 1.0, "", 0, 0
                     self._answer(node)
                 if not node.node_id:
                     (self._folder.path / _SESSION_FILE).unlink(missing_ok=True)
                 return
             except Unreachable as error:
                 failures += 1
-                trouble = self._trouble(error, failures)
-                if self._once and failures > 2 and time.monotonic() - began > _LONGEST_IDLE_VISIT:
+                refusals = refusals + 1 if isinstance(error, Rejected) else 0
+                trouble = self._trouble(error, refusals)
+                if self._once and failures > 3 and time.monotonic() - began > _LONGEST_IDLE_VISIT:
                     raise StudyError(trouble) from error
                 if trouble != reported:
                     log.warning("%s Trying again.", reported := trouble)
                 time.sleep(pause)
                 pause = min(1.5 * pause, _LATEST_RETRY)
 
-    def _trouble(self, error: Unreachable, failures: int) -> str:
+    def _trouble(self, error: Unreachable, refusals: int) -> str:
         # A server that has just restarted, or just enrolled this device, knows it in a moment.
-        if isinstance(error, UnknownKey) and failures > 2:
-            return "The server refuses this device. It is not enrolled, or was revoked."
+        if refusals > 3:
+            return (
+                "The server refuses this device. It is not enrolled, or was revoked, or another "
+                "copy of it is connected."
+            )
         if isinstance(error, Rejected):
             return f"The server is not ready for this device, or its study has ended ({error})."
         return f"The server at {self._address} cannot be reached ({error})."

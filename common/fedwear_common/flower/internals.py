@@ -83,10 +83,6 @@ class Rejected(Unreachable):
     """The SuperLink was reached, and said no."""
 
 
-class UnknownKey(Rejected):
-    """The SuperLink does not have the key that signed the call."""
-
-
 def _require_small(response: httpx.Response) -> None:
     """Refuses a large answer before its body is read. httpx reads only the stated length."""
     headers = response.headers
@@ -103,7 +99,7 @@ def _calling() -> Iterator[None]:
     except httpx.HTTPStatusError as error:
         status = error.response.status_code
         kind = Unreachable if status == 429 or status > 500 else Rejected
-        raise (UnknownKey if status == 401 else kind)(f"HTTP {status}") from error
+        raise kind(f"HTTP {status}") from error
     except httpx.HTTPError as error:
         raise Unreachable(str(error) or type(error).__name__) from error
 

@@ -24,6 +24,8 @@ from fedwear_server.study.design import Design
 
 PAUSE = 0.5  # Seconds between two looks at who is connected.
 _NOTE_BYTES, _FRAMING_BYTES = 4096, 1 << 16  # Upper bounds, for each peer and for each message.
+# A device that has restarted lacks its keys, and its peers' until it is greeted. That is no fault.
+_RESTARTED = ("no_keys", "unknown_peer")
 
 
 class LiveFederation(Federation, ABC):
@@ -98,8 +100,7 @@ class LiveFederation(Federation, ABC):
     def _carry(self, request: Request) -> Iterator[Response]:
         silent = set(request.notes)
         for response in self._fleet.link(request):
-            # Lacking keys after a restart is no fault.
-            restarted = (name for name, code in response.refusals.items() if code == "no_keys")
+            restarted = (name for name, code in response.refusals.items() if code in _RESTARTED)
             silent -= {*response.notes, *restarted}
             yield response
         self._availability.missed(silent)

@@ -65,7 +65,9 @@ class Overview:
 def _facts(status: StudyStatus) -> dict[str, str]:
     facts = {"Run": status.run, "State": f"{status.state}. {status.reason}".strip()}
     if status.state == "running":
-        facts["Round"] = f"{status.rounds_done + 1} of {status.rounds} ({status.stage})"
+        facts["Round"] = (
+            f"{min(status.rounds_done + 1, status.rounds)} of {status.rounds} ({status.stage})"
+        )
     if status.needed:
         count = f"{len(status.answered)}, of the {status.needed} that the round needs"
         label = "Ready" if status.together else "Answered"

@@ -17,6 +17,11 @@ from fedwear_server.study.progress import Phase, Progress
 _WRITE_SECONDS = 1.0
 
 
+def asking_rounds(phases: Iterable[Phase]) -> int:
+    """Counts the rounds of these phases, apart from the steps that the server takes alone."""
+    return sum(phase.rounds for phase in phases if phase.cost)
+
+
 class Tracker:
     """A `Progress` that records what it hears, and passes it on to `progress`.
 
@@ -37,11 +42,11 @@ class Tracker:
         self._phases = phases
         # A finished study comes here again to score the devices that it missed.
         state = "finished" if self.status.state == "finished" else "running"
-        self.update(state=state, rounds=sum(phase.rounds for phase in phases))
+        self.update(state=state, rounds=asking_rounds(phases))
         self._progress.plan(title, phases, studies_after)
 
     def advance(self, phase: int, rounds_done: int, row: Row | None) -> None:
-        done, ends = sum(each.rounds for each in self._phases[:phase]) + rounds_done, None
+        done, ends = asking_rounds(self._phases[:phase]) + rounds_done, None
         # The pace is measured from the first round that had to ask anyone.
         if not self._asked:
             self._first = time.time(), done
