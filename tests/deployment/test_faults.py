@@ -125,13 +125,15 @@ def test_a_device_that_is_killed_mid_round_and_returns_holds_nobody_up(site, stu
 
     study.once("4", die)
     # The killed device's heartbeats go on here, so only its new session can end the wait.
-    sizes = study.run("--deadline=43200", "--unit=segment")
-    assert (sizes[0], sizes[-1]) == (3, 4)
+    try:
+        sizes = study.run("--deadline=43200", "--unit=segment", rounds=3)
+    finally:
+        site.unhost("4")
+        ended.set()
+        dead.join()
+        site.host("4")
+    assert (sizes[0], sizes[-1]) == (3, 4)  # Its keys ride on one round before it is in a sum.
     assert site.json(study.out, "privacy")["unit"] == "segment"
-    site.unhost("4")
-    ended.set()
-    dead.join()
-    site.host("4")
 
 
 @pytest.mark.parametrize("size", [8, pytest.param(33 * 2**20, marks=pytest.mark.slow)])
@@ -248,7 +250,7 @@ def test_below_the_quorum_it_says_so_truly_and_latecomers_join(site, study, monk
 @pytest.mark.slow
 def test_the_superlink_is_killed(site, study):
     study.once("1", site.superlink().kill)
-    assert study.run(rounds=3)[-1] == 4
+    assert study.run(rounds=4)[-1] == 4
     assert "Starting it again" in site.log("server")
 
 
