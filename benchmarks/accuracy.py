@@ -1,6 +1,6 @@
 """Scores on unseen subjects with default settings, each beside its baseline.
 
-python benchmarks/accuracy.py --motionsense A_DeviceMotion_data.zip --tug PATH --mefar PATH
+python benchmarks/accuracy.py --motionsense A_DeviceMotion_data.zip --mefar PATH
 """
 
 from trials import arguments, spread, trial
@@ -9,7 +9,6 @@ from trials import arguments, spread, trial
 ROWS = {
     "paper-split": ("motionsense", "activity", "f1_weighted", {}),
     "student": ("motionsense", "activity", "f1_weighted", {"recipe": "student"}),
-    "tug": ("tug", "activity", "f1_macro", {}),
     "mefar": ("mefar", "fatigue", "mae", {"folds": 5}),
     "synthetic": ("synthetic", "fatigue", "mae", {}),
     "synthetic-no-ppg-eda": ("synthetic", "fatigue", "mae", {"sensors": "acc,gyro,temp"}),
@@ -18,7 +17,7 @@ ROWS = {
 
 def main():
     parser = arguments(__doc__, "accuracy", ROWS, data=False)
-    for name in "motionsense", "tug", "mefar":
+    for name in "motionsense", "mefar":
         parser.add_argument(f"--{name}", help="rows whose data is not named are left out")
     given = parser.parse_args()
     sources = vars(given) | {"synthetic": "synthetic"}
