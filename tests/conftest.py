@@ -1,6 +1,7 @@
 """Every test runs in a temporary home, with Flower's and Ray's outside calls switched off."""
 
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -30,6 +31,14 @@ def home(tmp_path_factory):
         patch.setenv("FLWR_HOME", str(folder / "flwr"))
         patch.setenv("FEDWEAR_CACHE", str(folder / "cache"))
         yield folder
+
+
+@pytest.fixture(autouse=True)
+def subnormals():
+    """A device that runs in this process flushes them to zero, which Hypothesis refuses."""
+    yield
+    if torch := sys.modules.get("torch"):
+        torch.set_flush_denormal(False)
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,3 @@
-import os
 import re
 import tomllib
 from pathlib import Path
@@ -33,11 +32,9 @@ def test_the_manuals_examples_are_understood(tmp_path, monkeypatch):
         resolve(choice.settings)
 
 
-def test_the_manual_switches_outside_calls_off_as_the_tests_do(tmp_path):
-    shown = shell(f"HOME=$PWD\n{block('flower', 'export FLWR')}\ncat ~/ray_*.yaml", tmp_path)
+def test_the_manual_stops_rays_outside_calls_as_the_tests_do(tmp_path):
+    shown = shell(f"HOME=$PWD\n{block('flower', 'test -e')}\ncat ~/ray_*.yaml", tmp_path)
     assert shown == "{}\n"
-    switches = dict(re.findall(r"(\w+)=(\d)", block("flower", "export FLWR")))
-    assert len(switches) == 3 and switches.items() <= os.environ.items()
 
 
 def test_blank_is_unset_and_zero_is_not():

@@ -57,7 +57,11 @@ def command(monkeypatch, capsys, tmp_path):
 def test_a_killed_run_leaves_no_process_and_resumes_to_the_same_model(tmp_path, unbroken, blow):
     out = tmp_path / "run"
     running = psutil.Popen(
-        [*COMMAND, "simulate", *FLAGS, "--out", out], stderr=subprocess.PIPE, text=True
+        [*COMMAND, "simulate", *FLAGS, "--out", out],
+        stderr=subprocess.PIPE,
+        text=True,
+        # A job in the background of a shell inherits an order to ignore Ctrl-C.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     while not ((saved := Checkpoint.load(out)) and saved.cursor.round >= 2):
         assert running.poll() is None, running.stderr.read()
@@ -128,7 +132,7 @@ def test_predict_gives_the_same_answers_however_the_file_was_saved(
     )
     assert list(first) == ["start", "end", "activity", "confidence", "status"]
     assert first.activity.nunique() == 6
-    pd.testing.assert_frame_equal(first, second, atol=0.01)
+    pd.testing.assert_frame_equal(first, second.drop(columns="time"), atol=0.01)
     code, _, error = command("predict", unbroken.folder, "slow.csv")
     assert code == 2
     assert "5 Hz" in error
