@@ -103,8 +103,10 @@ def _recordings(consent: "Consent", name: str) -> "OwnerData":
 
 
 def _check(recordings: "OwnerData", consent: "Consent") -> None:
+    """Leaves nothing in the device's cache, where a hit would show which labels the owner has."""
     policy = consent.policy
-    recordings.check(policy.segment_seconds if policy.unit == "segment" else None)
+    with TemporaryDirectory() as scratch, _cache_in(Path(scratch)):
+        recordings.check(policy.segment_seconds if policy.unit == "segment" else None)
 
 
 def _create(folder: Path, name: str, consent: "Consent", yes: bool) -> "DeviceFolder":
@@ -115,8 +117,7 @@ def _create(folder: Path, name: str, consent: "Consent", yes: bool) -> "DeviceFo
     own = _recordings(consent, name)
 
     def ask() -> None:
-        with TemporaryDirectory() as scratch, _cache_in(Path(scratch)):
-            _check(own, consent)
+        _check(own, consent)
         terms = [f"This device uses the recordings in {own.location}."]
         terms += invitation_terms(None, consent.invitation) if consent.invitation else ()
         _agree([*terms, *policy_terms(consent.policy)], yes)
@@ -175,8 +176,7 @@ def join(
         _create(folder, name or parsed.name, consent, yes)
     else:
         recordings = _recordings(consent, own.card().name)
-        with _cache_in(own.cache):
-            _check(recordings, consent)
+        _check(recordings, consent)
         consent = consent.replace(data=recordings.location)
         if terms := _changes(before, consent):
             _agree(terms, yes)

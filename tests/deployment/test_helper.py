@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from deployment.rig import TRIAL, Site, assert_same_model, fedwear, needs_nginx, succeed, until
+from fedwear_client.deployment.folder import DeviceFolder
 from fedwear_common import https
 from fedwear_common.protocol.joining import JoinLink, new_token
 from fedwear_server.deployment.open_round import OpenRound
@@ -79,6 +80,8 @@ def test_a_link_admits_one_device_to_the_server_that_it_pins(site):
         ran = join(site, "7", link=wrong)
         assert ran.status == 2 and reason in ran.text and not (site.root / "7").exists()
     assert join(site, "7", link=link).status == join(site, "7", link=link).status == 0
+    # A cached check would let a server time which label tables the owner has.
+    assert not list(DeviceFolder(site.root / "7").cache.glob("*/*"))
     assert "has been used" in join(site, "6", link=link).text
     succeed("device", "withdraw", site.root / "7", "--yes")
     assert site.server.devices().keys() == set("12345")

@@ -121,8 +121,7 @@ class Device:
             raise Refusal("unknown_peer", "the owner has approved no helper")
         if self.deployed:
             refuse_singling_out(instruction)
-            if unlisted := instruction.plugins.difference(self.policy.plugins):
-                raise Refusal("policy", f"the policy does not list the plug-in {min(unlisted)!r}")
+            self.policy.admit_plugins(instruction.plugins)
 
     def _contribute(self, received: ReceivedInstruction, masker: Masker) -> Response:
         instruction = received.instruction

@@ -1,5 +1,6 @@
 """What a device's owner has agreed to. The device decides; the server only asks."""
 
+from collections.abc import Iterable
 from math import inf
 from pathlib import Path
 from typing import Literal, Self
@@ -8,7 +9,8 @@ import tomli_w
 from pydantic import Field
 
 from fedwear_common.errors import Refusal
-from fedwear_common.plugins import PluginName
+from fedwear_common.learning.spec import ModelSpec
+from fedwear_common.plugins import PluginName, installed
 from fedwear_common.privacy.accounting import Guarantee
 from fedwear_common.privacy.mechanism import Noise
 from fedwear_common.protocol.instruction import Instruction
@@ -82,11 +84,23 @@ class Policy(Record):
         """The epsilon past which the ledger refuses a charge."""
         return self.epsilon if self.private else inf
 
+    def admit_sensors(self, sensors: Iterable[SensorName]) -> None:
+        if not set(sensors) <= set(self.sensors):
+            raise Refusal("policy", "the study uses a sensor that the policy withholds")
+
+    def admit_plugins(self, plugins: Iterable[str]) -> None:
+        if unlisted := set(plugins).difference(self.plugins):
+            raise Refusal("policy", f"the policy does not list the plug-in {min(unlisted)!r}")
+
+    def admit_model(self, spec: ModelSpec) -> None:
+        """Refuses a delivered model that no study could have trained on this device."""
+        self.admit_sensors(spec.contract.sensors)
+        self.admit_plugins({spec.architecture.encoder}.intersection(installed("encoders")))
+
     def admit(self, instruction: Instruction) -> None:
         """Refuses what the owner has not agreed to. It looks at no recording and no ledger."""
         noise, task = instruction.noise, instruction.task
-        if not set(instruction.spec.contract.sensors) <= set(self.sensors):
-            raise Refusal("policy", "the study uses a sensor that the policy withholds")
+        self.admit_sensors(instruction.spec.contract.sensors)
         if instruction.disclosure == "individual":
             if not (self.share_score and isinstance(task, Evaluate) and noise is None):
                 raise Refusal("unmasked", "only a shared score leaves this device on its own")

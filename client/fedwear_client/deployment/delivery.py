@@ -19,7 +19,7 @@ def keep_model(device: Device, folder: DeviceFolder, content: bytes, *, trained:
     draft = folder.model.with_suffix(".new")
     try:
         write_atomically(draft, content)
-        model, _ = load_model(draft)
+        model, _ = load_model(draft, device.policy.admit_model)
         folder.install_model(draft)
     finally:
         draft.unlink(missing_ok=True)

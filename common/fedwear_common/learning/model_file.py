@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Literal, Self
 
@@ -109,8 +109,13 @@ def save_model(path: Path, model: Model, provenance: Provenance) -> None:
     write_atomically(path, pack_model(model, provenance))
 
 
-def load_model(path: Path) -> tuple[Model, Provenance]:
-    """Reads the model of a run folder or a bundle, or the model file itself."""
+def load_model(
+    path: Path, admit: Callable[[ModelSpec], None] = lambda _: None
+) -> tuple[Model, Provenance]:
+    """Reads the model of a run folder or a bundle, or the model file itself.
+
+    `admit` can refuse the model by raising, before any code of its encoder runs.
+    """
     file = path / MODEL_FILE if path.is_dir() else path
     if not file.is_file():
         folds = sorted(path.glob(f"fold-*/{MODEL_FILE}"))
@@ -125,6 +130,7 @@ def load_model(path: Path) -> tuple[Model, Provenance]:
         header = _Header.model_validate_json(text := notes["fedwear"])
         if header.sha256 != _checksum(text.replace(header.sha256, _BLANK), tensors):
             raise ValueError("its checksum is wrong")
+        admit(header.spec)
         model = Model.initial(header.spec, 0)
         model.load_state_dict(format_1.tensors(tensors, header.spec.contract.tasks))
     return model, header.provenance.replace(spends=header.provenance.anonymous().spends)

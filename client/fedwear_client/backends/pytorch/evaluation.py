@@ -12,11 +12,11 @@ from fedwear_common.targets.kinds import Classification
 from fedwear_common.targets.tallies import Confusion, Errors, Tally
 
 
-def _tally(name: str, context: TaskContext) -> Tally:
+def _tally(name: str, context: TaskContext, *, padded: bool) -> Tally:
     model, examples = context.model, context.examples(name)
     target, known = examples.target, examples.classes != UNLABELLED
-    # Under DP the time taken must not show how many windows have a label.
-    indices = examples.everything if context.mechanism.noise else np.flatnonzero(known)
+    # When padded, the time taken does not show how many windows have a label.
+    indices = examples.everything if padded else np.flatnonzero(known)
     parts = [model.answer(name, examples.inputs(model, chunk)) for chunk in chunks(indices, 4096)]
     if not parts:
         return Confusion.empty(target.classes) if isinstance(target, Classification) else Errors()
@@ -28,7 +28,8 @@ def _tally(name: str, context: TaskContext) -> Tally:
 
 
 def evaluate(task: Evaluate, context: TaskContext) -> Blocks:
-    if isinstance(tally := _tally(task.target, context), Confusion):
+    tally = _tally(task.target, context, padded=context.mechanism.noise is not None)
+    if isinstance(tally, Confusion):
         vector = tally.vector()
     else:
         vector = tally.vector(float(context.model.score_scaling(task.target).scale))
@@ -38,7 +39,7 @@ def evaluate(task: Evaluate, context: TaskContext) -> Blocks:
 @torch.no_grad()
 def own_scores(target: str, context: TaskContext) -> dict[str, float]:
     """Returns the scores that a device shows its owner, or none if it has no labels."""
-    if not (windows := (tally := _tally(target, context)).windows):
+    if not (windows := (tally := _tally(target, context, padded=True)).windows):
         return {}
     if isinstance(tally, Confusion):
         right = int(tally.counts.trace())
