@@ -44,7 +44,7 @@ class Assembler:
         self._subject, self._preparation, self._thorough = subject, preparation, thorough
         self._sealed = preparation.segment is not None
         self.recordings = subject.recordings()
-        self._units = UnitFinder(self.recordings, subject.options)
+        self._units = UnitFinder(self.recordings, subject.options, padded=preparation.private)
         self._stated = resolve_targets(preparation.targets, subject.label_tables)
         self._coders = [LabelCoder(name, kind) for name, kind in self._stated.items()]
         self._earlier: list[Recorded] = []

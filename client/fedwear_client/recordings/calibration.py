@@ -24,10 +24,16 @@ DeviceKey = tuple[SensorName, str, tuple[str, ...]]
 
 
 class UnitFinder:
-    """A recording whose unit is in doubt takes that of one with the same format and header."""
+    """A recording whose unit is in doubt takes that of one with the same format and header.
 
-    def __init__(self, recordings: Sequence[Recording], options: ReadingOptions) -> None:
-        self._recordings, self._options = recordings, options
+    If it is `padded`, any guess reads all the other recordings, so that the time taken does not
+    show how many of them are too still to prove a unit.
+    """
+
+    def __init__(
+        self, recordings: Sequence[Recording], options: ReadingOptions, *, padded: bool
+    ) -> None:
+        self._recordings, self._options, self._padded = recordings, options, padded
         self._shown: dict[DeviceKey, PhysicalUnit] = {}
         self._votes: defaultdict[DeviceKey, Counter[PhysicalUnit]] = defaultdict(Counter)
         self._asked: set[tuple[SensorName, Recording]] = set()
@@ -40,7 +46,8 @@ class UnitFinder:
         unit, proved = stated_unit(terms), False
         if unit is None and SENSORS[sensor].guesses:
             guess = self._guess(sensor, reading)
-            unit = guess.unit if guess.sure else self._ask_others(sensor, telling)
+            others = self._ask_others(sensor, telling) if self._padded or not guess.sure else None
+            unit = guess.unit if guess.sure else others
             proved = guess.sure
             if unit is None:
                 raise misfit(telling.source.file, sensor, guess.size)
@@ -78,7 +85,8 @@ class UnitFinder:
         suggest."""
         device, sensors = _device(sensor, term), dict.fromkeys((sensor, ACCELERATION))
         for recording in self._recordings:
-            if device not in self._shown and (sensor, recording) not in self._asked:
+            wanted = self._padded or device not in self._shown
+            if wanted and (sensor, recording) not in self._asked:
                 with suppress(InputError), read_recording(recording, sensors, self._options) as own:
                     if sensor in own.sensors and stated_unit(own.sensors[sensor]) is None:
                         self._guess(sensor, own)
